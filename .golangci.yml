@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [chaos, gateways, servers, soak, tools]
+  build-tags: [chaos, clients, gateways, servers, soak, tools]
 linters:
   enable:
     - bodyclose
@@ -51,7 +51,11 @@ linters:
         fronts-stand-alone:
           files: ["**/cmd/headgate/internal/front/**", "!$test"]
           list-mode: lax
-          allow: [github.com/headgate-go/headgate/cmd/headgate/internal/front/admin/dashboard] # admin's own pages
+          allow: # the parts of a front
+            - github.com/headgate-go/headgate/cmd/headgate/internal/front/admin/
+            - github.com/headgate-go/headgate/cmd/headgate/internal/front/envoy/
+            - github.com/headgate-go/headgate/cmd/headgate/internal/front/kv/
+            - github.com/headgate-go/headgate/cmd/headgate/internal/front/proxy/
           deny:
             - {pkg: github.com/headgate-go/headgate/cmd/headgate/internal/front, desc: move what two fronts share to node/ or internal/}
             - {pkg: github.com/headgate-go/headgate/cmd/headgate/internal/tool, desc: a front only translates its protocol}

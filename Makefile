@@ -2,7 +2,7 @@ GO ?= go
 TOOLS := $(CURDIR)/.tools
 LINT_VERSION := v2.15.0
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-TAGS := chaos,gateways,servers,soak,tools
+TAGS := chaos,clients,gateways,servers,soak,tools
 SERVERS ?= redis-server-6.2 redis-server-8 valkey-server-9
 
 # The race detector needs a C compiler, which a machine with only Go may lack.
@@ -17,7 +17,7 @@ export REDIS_SERVER
 # Runs only the tests that the build tag $(1) adds.
 tagged = scripts/tagged-tests.sh $(1)
 
-.PHONY: help build run test test-gateways test-servers test-tools lint chaos simulate fuzz soak bench dist redis
+.PHONY: help build run test test-clients test-gateways test-servers test-tools lint chaos simulate fuzz soak bench dist redis
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -38,6 +38,10 @@ test: redis ## Run the tests; REDIS_SERVER=path picks the server
 	$(GO) -C e2e test $(TEST_FLAGS) ./...
 	@[ -z "$(RACE)" ] || $(call tagged,'!race') -vet=off
 
+test-clients: redis ## Test with clients and SDKs that are not written in Go
+	@scripts/need.sh curl node npm python3 nginx chromium
+	@$(call tagged,clients) -timeout 20m
+
 test-gateways: ## Test the shipped nginx, Caddy and Traefik configurations, and grpcurl
 	@scripts/need.sh nginx caddy traefik grpcurl
 	@$(call tagged,gateways)
@@ -51,8 +55,8 @@ test-servers: redis ## Test behind twemproxy, and on Redis 6.2, Redis 8 and Valk
 		REDIS_SERVER=$$server $(GO) -C e2e test -count 1 -run 'ManualSentinelFailover|ShippedRedisSettings|Redis60|RESP3' . || exit; \
 	done
 
-test-tools: redis ## Test the dashboard in Chromium, and the alerts in Prometheus
-	@scripts/need.sh chromium prometheus promtool
+test-tools: redis ## Test the dashboard in Chromium, the alerts in Prometheus, and the chart in Helm
+	@scripts/need.sh chromium prometheus promtool helm
 	@$(call tagged,tools)
 
 lint: ## Check go.mod, and run go vet and golangci-lint, in each module

@@ -14,6 +14,8 @@ packages() {
 	case $1 in
 	redis-server) brew=redis ;;
 	lua5.4) conda=lua=5.4 brew=lua@5.4 ;;
+	node | npm) debian=npm conda=nodejs brew=node ;;
+	helm) debian= conda=kubernetes-helm ;;
 	caddy | traefik | grpcurl) debian= ;; # Debian's are missing or too old
 	prometheus | promtool) debian=prometheus conda= brew=prometheus ;;
 	chromium | wrk | nutcracker) conda= ;;
