@@ -39,7 +39,7 @@ func (g *Gate) begin(from front, rules *rules, r *Request) *call {
 		rules.policy.Classify(r.Attributes, &c.class)
 	}
 	c.pricing.set(rules, &c.class)
-	c.shedder = rules.shedder(c.class.Group)
+	c.shedder = rules.shedder(&c.class)
 	if r.Within.call != nil {
 		c.nestIn(r.Within)
 	}

@@ -13,6 +13,8 @@ type Explanation struct {
 	Class policy.Class
 	// Cost and HotKey are indexes in the policy's lists, or -1.
 	Cost, HotKey int
+	// Upstream is the name of the policy's upstream that matches, or "".
+	Upstream string
 	// Limits are those that match, whatever their mode.
 	Limits []ExplainedLimit
 }
@@ -42,7 +44,7 @@ func (g *Gate) Explain(ctx context.Context, a policy.Attributes) Explanation {
 	rules := g.rules.Load()
 	var c policy.Classification
 	rules.policy.Classify(a, &c)
-	e := Explanation{Class: c.Class, Cost: c.Cost, HotKey: c.HotKey}
+	e := Explanation{Class: c.Class, Cost: c.Cost, HotKey: c.HotKey, Upstream: rules.upstreamName(c.Upstream)}
 	for i := range c.Limits {
 		hit := &c.Limits[i]
 		rule := rules.limits[hit.Limit]

@@ -25,6 +25,10 @@ type Options struct {
 	MaxKeys  int
 	State    *state.Dir
 
+	// Routes says that the program sends each request to its [Pass.Upstream].
+	// Otherwise a policy with upstreams gets a warning.
+	Routes bool
+
 	// Logger hears of rules that a front cannot apply, and of operators'
 	// changes. The default is slog's.
 	Logger *slog.Logger
@@ -89,7 +93,11 @@ func (g *Gate) Update(p *policy.Policy) error {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.installLocked(p)
+	if err := g.installLocked(p); err != nil {
+		return err
+	}
+	g.warnIfUnrouted(g.rules.Load())
+	return nil
 }
 
 // Policy returns the policy in force.

@@ -19,7 +19,8 @@ type rules struct {
 	named  map[string]*limitRule
 	hot    []*hotRule
 	// groups has the requests of no group first. It is empty without shedding.
-	groups []shedGroup
+	groups    []shedGroup
+	upstreams []upstreamRule
 }
 
 type limitRule struct {
@@ -70,7 +71,8 @@ func (g *Gate) installLocked(p *policy.Policy) error {
 		h.Mode = cmp.Or(g.controls.Modes[h.Name], h.Mode)
 	}
 	r.hot = replaceHotRules(old.hot, p, spec.HotKeys)
-	r.groups = g.shedGroupsLocked(spec.Shedding)
+	r.groups = g.shedGroupsLocked(spec.Shedding, spec.Upstreams)
+	r.setUpstreams(spec.Upstreams)
 	g.rules.Store(r)
 	return nil
 }

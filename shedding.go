@@ -2,12 +2,13 @@ package headgate
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/headgate-go/headgate/policy"
 	"github.com/headgate-go/headgate/shed"
 )
 
-// GroupStats describes the shedder of one of the policy's groups.
+// GroupStats describes the shedder of one of the policy's groups or upstreams.
 type GroupStats struct {
 	Name string
 	// Mode is the mode in force.
@@ -22,13 +23,13 @@ type shedGroup struct {
 	shedder *shed.Shedder
 }
 
-// shedGroupsLocked configures a shedder for each group of s, and closes those
-// of groups that are gone.
-func (g *Gate) shedGroupsLocked(s *policy.Shedding) (groups []shedGroup) {
+// shedGroupsLocked configures a shedder for each group of s and each upstream,
+// and closes those that are gone.
+func (g *Gate) shedGroupsLocked(s *policy.Shedding, upstreams []policy.Upstream) (groups []shedGroup) {
 	old := g.shedders
 	g.shedders = map[string]*shed.Shedder{}
 	if s != nil && g.options.Now == nil {
-		for _, group := range append([]policy.Group{{}}, s.Groups...) {
+		for _, group := range allGroups(s, upstreams) {
 			mode := g.groupMode(s, &group)
 			// Shadow also serves for off: it lets those who still wait go.
 			config := shed.Config{MaxInFlight: cmp.Or(group.MaxInFlight, s.MaxInFlight), Shadow: mode != policy.Enforce, Nodes: g.fleetSize}
@@ -44,6 +45,18 @@ func (g *Gate) shedGroupsLocked(s *policy.Shedding) (groups []shedGroup) {
 	}
 	for _, shedder := range old {
 		shedder.Close()
+	}
+	return groups
+}
+
+// allGroups returns the unnamed group, the policy's groups, and one for each
+// upstream. An upstream that is named after a group shares that group's shedder.
+func allGroups(s *policy.Shedding, upstreams []policy.Upstream) []policy.Group {
+	groups := append([]policy.Group{{}}, s.Groups...)
+	for _, u := range upstreams {
+		if !slices.ContainsFunc(s.Groups, func(g policy.Group) bool { return g.Name == u.Name }) {
+			groups = append(groups, policy.Group{Name: u.Name})
+		}
 	}
 	return groups
 }
@@ -65,13 +78,20 @@ func (g *Gate) groupMode(s *policy.Shedding, group *policy.Group) policy.Mode {
 
 func (g *Gate) fleetSize() int { return max(g.node.Peers(), g.options.MinNodes) }
 
-// shedder returns the shedder of the group at an index or, for -1, of the
-// requests in no group. It is nil where shedding is off.
-func (r *rules) shedder(group int) *shed.Shedder {
-	if len(r.groups) == 0 || r.groups[group+1].mode == policy.Off {
+// shedder returns the shedder of a request's group, or else of its upstream, or
+// else that of all other requests. It is nil where shedding is off.
+func (r *rules) shedder(c *policy.Classification) *shed.Shedder {
+	if len(r.groups) == 0 {
 		return nil
 	}
-	return r.groups[group+1].shedder
+	group := &r.groups[c.Group+1]
+	if c.Group < 0 && c.Upstream >= 0 {
+		group = &r.groups[r.upstreams[c.Upstream].group]
+	}
+	if group.mode == policy.Off {
+		return nil
+	}
+	return group.shedder
 }
 
 func (s *Stats) addShedders(groups []shedGroup) {

@@ -19,6 +19,8 @@ type Classification struct {
 	Keyless []int
 	// Group is the index of the shedding group, or -1.
 	Group int
+	// Upstream is the index of the upstream, or -1.
+	Upstream int
 	// Caller encodes the attributes of Shedding.Caller. It is empty if the request has none of them.
 	Caller []byte
 	// HotKey is the index of the hot-key rule, or -1. Requests may share an
@@ -96,6 +98,7 @@ func (p *Policy) classify(a Attributes, c *Classification, mayShare bool) {
 	if mayShare {
 		c.HotKey, c.Sharers = p.findHotKey(r)
 	}
+	c.route(p)
 	r.attributes, r.detailed = nil, nil
 }
 

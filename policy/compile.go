@@ -43,6 +43,7 @@ func (c *compiler) compile() {
 		p.sharingKeys = append(p.sharingKeys, c.key(at.key("key"), h.Key, pathEntries(u.match)))
 		return u
 	})
+	c.upstreams(s.Upstreams)
 	if len(s.HotKeys) > 0 {
 		p.method = c.shared("method")
 	}

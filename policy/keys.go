@@ -38,7 +38,9 @@ var specKeys = keys[Spec]{
 		d.expect(n.Kind == yaml.MappingNode || yamlwalk.IsNull(n), n, "{} for the defaults, or settings such as {mode: shadow}")
 		s.Shedding = new(sheddingKeys.decode(d, n))
 	},
-	"hot_keys": func(d *decoder, n *yaml.Node, s *Spec) { s.HotKeys = decodeList(d, n, hotKeyKeys.decode) },
+	"hot_keys":         func(d *decoder, n *yaml.Node, s *Spec) { s.HotKeys = decodeList(d, n, hotKeyKeys.decode) },
+	"upstreams":        func(d *decoder, n *yaml.Node, s *Spec) { s.Upstreams = decodeList(d, n, upstreamKeys.decode) },
+	"client_ip_header": func(d *decoder, n *yaml.Node, s *Spec) { s.ClientIPHeader = d.word(n) },
 }
 
 var corsKeys = keys[CORS]{

@@ -15,10 +15,11 @@ type Policy struct {
 	filename string
 	source   []byte
 
-	priorities, costs, limits, groups, hotKeys ruleList
+	priorities, costs, limits, groups, hotKeys, upstreams ruleList
 
 	compiledLimits []compiledLimit // for each limit
 	sharingKeys    []key           // for each hot-key rule
+	routeIDs       []routeID       // for each upstream
 	caller         key
 	method         *attribute // if there are hot-key rules
 

@@ -59,6 +59,8 @@ func (r *resolver) spec(s *Spec) {
 		r.require(network.IsValid(), field{"trusted_proxies"}.item(i), "not a valid network")
 		s.TrustedProxies[i] = canonicalNetwork(network)
 	}
+	r.clientIPHeader(s)
+	r.upstreams(field{"upstreams"}, s.Upstreams)
 	s.IPv6Prefix = cmp.Or(s.IPv6Prefix, defaultIPv6Prefix)
 	r.require(s.IPv6Prefix > 0 && s.IPv6Prefix <= 128, field{"ipv6_prefix"}, "ipv6_prefix must be from 1 to 128")
 	resolveWord(r, nil, "headers", &s.Headers, Draft11, headerStyles)
@@ -126,8 +128,11 @@ func (r *resolver) name(rule field, name string, taken map[string]bool) {
 	at := rule.key("name")
 	folded := strings.ToLower(name)
 	kind, example := "limit", "per-user"
-	if rule[0] == "shedding" {
+	switch rule[0] {
+	case "shedding":
 		kind, example = "group", "reports"
+	case "upstreams":
+		kind, example = "upstream", "search"
 	}
 	r.require(name != "", at, "this %s has no name; add one, such as name: %s", kind, example)
 	r.require(len(name) <= maxNameLength && safeName.MatchString(name), at,

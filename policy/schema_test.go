@@ -62,7 +62,7 @@ func names[T any](m map[string]T) []string { return slices.Sorted(maps.Keys(m)) 
 var parserKeys = map[string][]string{
 	"": names(specKeys), "priority": names(priorityKeys), "cost": names(costKeys), "limit": names(limitKeys),
 	"override": names(overrideKeys), "shedding": names(sheddingKeys), "hot_key": names(hotKeyKeys),
-	"group": names(groupKeys), "cors": names(corsKeys),
+	"group": names(groupKeys), "cors": names(corsKeys), "upstream": names(upstreamKeys),
 }
 
 func TestSchemaHasTheParsersKeys(t *testing.T) {

@@ -18,6 +18,8 @@ import (
 type Spec struct {
 	// TrustedProxies are the peers whose X-Forwarded-For is believed.
 	TrustedProxies []netip.Prefix
+	// ClientIPHeader, if set, names the header in which they give the client's address.
+	ClientIPHeader string `json:",omitzero"`
 	// IPv6Prefix is how many bits of an IPv6 address make a key. The default is 64.
 	IPv6Prefix int
 	// Headers defaults to Draft11.
@@ -34,6 +36,8 @@ type Spec struct {
 	Shedding *Shedding
 	// HotKeys are tried in order.
 	HotKeys []HotKey
+	// Upstreams are tried in order.
+	Upstreams []Upstream `json:",omitempty"`
 }
 
 // Match maps attribute names to alternative patterns. It holds when every
@@ -182,6 +186,7 @@ func (s Spec) clone() Spec {
 	s.Costs = slices.Clone(s.Costs)
 	s.Limits = slices.Clone(s.Limits)
 	s.HotKeys = slices.Clone(s.HotKeys)
+	s.Upstreams = cloneUpstreams(s.Upstreams)
 	for i := range s.Limits {
 		l := &s.Limits[i]
 		l.Key = slices.Clone(l.Key)
@@ -240,5 +245,8 @@ func (s *Spec) eachRule(visit func(at field, match, unless *Match)) {
 	}
 	for i := range s.HotKeys {
 		visit(field{"hot_keys"}.item(i), &s.HotKeys[i].Match, &s.HotKeys[i].Unless)
+	}
+	for i := range s.Upstreams {
+		visit(field{"upstreams"}.item(i), &s.Upstreams[i].Match, &s.Upstreams[i].Unless)
 	}
 }
