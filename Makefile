@@ -17,7 +17,7 @@ export REDIS_SERVER
 # Runs only the tests that the build tag $(1) adds.
 tagged = scripts/tagged-tests.sh $(1)
 
-.PHONY: help build run test test-clients test-gateways test-servers test-tools lint chaos simulate fuzz soak bench dist redis
+.PHONY: help build run test test-clients test-gateways test-servers test-tools lint chaos simulate fuzz soak bench manifests dist redis
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -82,6 +82,10 @@ bench: redis ## Measure Headgate beside its peers; BENCH=regexp picks rows
 	@scripts/need.sh nginx wrk
 	cd bench && $(GO) test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 60m .
 	$(if $(BENCH),,mkdir -p bin && cd bench && $(GO) run ./overload -plot ../bin/overload.png)
+
+manifests: ## Generate deploy/kubernetes from the Helm chart
+	@scripts/need.sh helm
+	scripts/manifests.sh
 
 dist: ## Build release archives in dist/
 	scripts/dist.sh $(VERSION)

@@ -1,3 +1,4 @@
+# Generated from deploy/helm by make manifests.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
@@ -5,10 +6,9 @@ metadata:
   labels: {app.kubernetes.io/name: headgate}
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: headgate}
-  minReplicas: 6 # two in each of three zones
+  minReplicas: 6
   maxReplicas: 60
   metrics:
-    # At 60%, two zones can take over the third's traffic.
     - type: Resource
       resource:
         name: cpu

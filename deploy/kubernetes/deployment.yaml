@@ -1,10 +1,10 @@
+# Generated from deploy/helm by make manifests.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: headgate
   labels: {app.kubernetes.io/name: headgate}
 spec:
-  # The autoscaler owns the number of replicas.
   selector:
     matchLabels: {app.kubernetes.io/name: headgate}
   strategy:
@@ -42,14 +42,14 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: headgate
-          image: headgate
+          image: "headgate:dev"
           args:
             - serve
             - --policy=/etc/headgate/policy.yaml
             - --api-listen=:8081
             - --grpc-listen=:8082
             - --admin-listen=:9090
-            # The autoscaler's minimum: a pod that starts without Redis takes a sixth of each limit.
+            # The fewest pods: one that starts without Redis divides each limit by it.
             - --min-nodes=6
             # Callers keep arriving until every proxy has heard that the pod is going.
             - --drain-delay=5s
@@ -59,22 +59,25 @@ spec:
           env:
             - name: HEADGATE_REDIS
               valueFrom:
-                secretKeyRef: {name: headgate, key: redis-url}
+                secretKeyRef: {name: "headgate", key: redis-url}
             - name: HEADGATE_SECRET
               valueFrom:
-                secretKeyRef: {name: headgate, key: secret}
+                secretKeyRef: {name: "headgate", key: secret}
             - name: HEADGATE_ADMIN_TOKEN
               valueFrom:
-                secretKeyRef: {name: headgate, key: admin-token}
+                secretKeyRef: {name: "headgate", key: admin-token}
             - name: HEADGATE_VIEWER_TOKEN
               valueFrom:
-                secretKeyRef: {name: headgate, key: viewer-token, optional: true}
+                secretKeyRef: {name: "headgate", key: viewer-token, optional: true}
+            - name: HEADGATE_API_TOKEN
+              valueFrom:
+                secretKeyRef: {name: "headgate", key: api-token, optional: true}
             - name: HEADGATE_ZONE
               valueFrom:
                 fieldRef: {fieldPath: "metadata.labels['topology.kubernetes.io/zone']"}
             # Below the container's limit, so that Go collects before the kernel kills.
             - name: GOMEMLIMIT
-              value: 900MiB
+              value: "900MiB"
           ports:
             - {name: api, containerPort: 8081}
             - {name: grpc, containerPort: 8082}
@@ -90,8 +93,11 @@ spec:
             timeoutSeconds: 5
           # No CPU limit: throttling would add its pauses to every caller's latency.
           resources:
-            requests: {cpu: "1", memory: 1Gi}
-            limits: {memory: 1Gi}
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: "1"
+              memory: 1Gi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

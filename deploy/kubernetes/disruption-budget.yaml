@@ -1,3 +1,4 @@
+# Generated from deploy/helm by make manifests.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -1,3 +1,4 @@
+# Generated from deploy/helm by make manifests.
 # Whoever can ask for a decision can spend any caller's limit, so only pods that
 # are labelled as clients may.
 apiVersion: networking.k8s.io/v1
@@ -10,18 +11,21 @@ spec:
     matchLabels: {app.kubernetes.io/name: headgate}
   policyTypes: [Ingress, Egress]
   ingress:
-    # Add a namespaceSelector for clients in another namespace.
-    - from:
+    - ports: [{port: api}]
+      from:
         - podSelector:
-            matchLabels: {headgate-client: "true"}
-      ports:
-        - {port: api}
-        - {port: grpc}
-    - from:
+            matchLabels:
+              headgate-client: "true"
+    - ports: [{port: grpc}]
+      from:
+        - podSelector:
+            matchLabels:
+              headgate-client: "true"
+    - ports: [{port: admin}]
+      from:
         - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: monitoring}
-      ports:
-        - {port: admin}
+            matchLabels:
+              kubernetes.io/metadata.name: monitoring
   egress:
     - to:
         - namespaceSelector:
@@ -29,7 +33,7 @@ spec:
       ports:
         - {port: 53, protocol: UDP}
         - {port: 53, protocol: TCP}
-    # Redis, on any port: managed services use 6380, 10000 and others, and a
-    # cluster or Sentinel names more. To narrow this, add a `to` that names yours.
+    # Redis and upstreams, on any port: managed services use 6380, 10000 and others,
+    # and a cluster or Sentinel names more. To narrow this, add a `to` that names yours.
     - ports:
         - {protocol: TCP}

@@ -1,3 +1,4 @@
+# Generated from deploy/helm by make manifests.
 # Running pods load a change by themselves, once the kubelet has delivered it.
 apiVersion: v1
 kind: ConfigMap

@@ -1,3 +1,4 @@
+# Generated from deploy/helm by make manifests.
 apiVersion: v1
 kind: Service
 metadata:

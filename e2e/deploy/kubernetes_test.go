@@ -70,8 +70,10 @@ func TestAMisspelledFieldDoesNotDecode(t *testing.T) {
 	}
 }
 
-func TestManifestsDecodeAndPointAtThePods(t *testing.T) {
-	objects := manifests(t)
+func TestManifestsDecodeAndPointAtThePods(t *testing.T) { checkPointAtThePods(t, manifests(t)) }
+
+func checkPointAtThePods(t *testing.T, objects []runtime.Object) {
+	t.Helper()
 	deployment := first[*apps.Deployment](t, objects)
 	pod := deployment.Spec.Template
 	selects := func(s *meta.LabelSelector) {
