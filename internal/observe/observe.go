@@ -74,6 +74,8 @@ type Record struct {
 	Reason limit.Reason
 	Limit  string
 	Class  policy.Class
+	// Group is the shedding group, and HotKeyRule the hot-key rule, that matched.
+	Group, HotKeyRule string
 	// Cached means that the answer was another request's, and Degraded that a limit
 	// was decided without its store.
 	Cached, Degraded, Preflight bool
@@ -106,7 +108,7 @@ type Limit struct {
 	// Stated means that the request gave its amount in advance.
 	Stated bool
 	// Rate is set if it came from the caller's plan.
-	Rate limit.Rate
+	Rate string
 }
 
 // Reset starts the record of another request.
@@ -115,6 +117,7 @@ func (r *Record) Reset() {
 	r.RequestID, r.TraceID = r.RequestID[:0], r.TraceID[:0]
 	r.Method, r.Host, r.Path, r.Command = r.Method[:0], r.Host[:0], r.Path[:0], r.Command[:0]
 	r.Decision, r.Reason, r.Limit = Canceled, "", ""
+	r.Group, r.HotKeyRule = "", ""
 	r.Cached, r.Degraded, r.Preflight, r.Unsettled = false, false, false, false
 	r.Status, r.Bytes, r.Rows = 0, 0, 0
 	r.Waits = [waits]time.Duration{}

@@ -1,9 +1,10 @@
 // Package replay is `headgate replay`, which rehearses a policy on access logs.
 //
 //   - load.go, record.go: read every log, and sort its requests by time
+//   - fingerprints.go: key limits on the fingerprints in Headgate's own log
 //   - coverage.go: drop the rules that need what the logs lack
 //   - simulation.go: send the requests through a real Gate on the log's clock
-//   - demand.go, meter.go: measure demand, including what the Gate denies
+//   - demand.go, meter.go, recent.go: measure demand, including what the Gate denies
 //   - report.go: the results; text.go, page.go and chart.go show them
 //
 // It is one node in memory. It cannot replay shedding or hot keys, or know how
@@ -96,11 +97,11 @@ func (c *Command) Run(ctx context.Context, k *kong.Context) error {
 	if err != nil {
 		return err
 	}
-	err = output.Write(k.Stdout, c.JSON, r, r.writeText)
+	// The page comes first, since a reader such as head ends the process when it leaves.
 	if c.HTML != "" {
-		err = errors.Join(err, r.writePage(c.HTML))
+		err = r.writePage(c.HTML)
 	}
-	return err
+	return errors.Join(err, output.Write(k.Stdout, c.JSON, r, r.writeText))
 }
 
 func (c *Command) replay(ctx context.Context, p *policy.Policy, status io.Writer) (*report, error) {

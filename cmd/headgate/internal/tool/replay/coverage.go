@@ -28,6 +28,13 @@ func neededFields(p *policy.Policy) []string {
 			names = append(names, "path") // see has
 		}
 	}
+	names = append(names, neededAmounts(p)...)
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// neededAmounts lists those of neededFields that are numbers.
+func neededAmounts(p *policy.Policy) (names []string) {
 	for _, l := range p.Spec().Limits {
 		switch l.Unit {
 		case policy.Requests:
@@ -51,6 +58,15 @@ func sourceOf(attribute string) string {
 // has reports whether the logs record an attribute. A log with
 // request targets records every parameter, even if nobody sent it.
 func (t *logSet) has(attribute string) bool {
+	if t.ownLines > 0 {
+		// It has no query, and paths are masked.
+		if strings.HasPrefix(attribute, "query.") || strings.HasPrefix(attribute, "path.") {
+			return false
+		}
+		if strings.HasPrefix(attribute, "logged-") || len(t.unitScopes[attribute]) > 0 {
+			return true
+		}
+	}
 	if attribute == "priority" || strings.HasPrefix(attribute, "query.") && t.has("path") {
 		return true
 	}
@@ -93,6 +109,9 @@ const notReplayed = "not replayed"
 // everything. It returns which limits remain.
 func (t *logSet) dropUnreplayable(spec *policy.Spec) (replayable []bool, rules unreplayableRules) {
 	rules = unreplayableRules{}
+	if t.ownLines > 0 {
+		t.useFingerprints(spec)
+	}
 	for i, p := range spec.Priorities {
 		rules.addConditions(t, fmt.Sprintf("priority %d (%s)", i+1, p.Class), p.Match, p.Unless)
 	}
@@ -107,7 +126,7 @@ func (t *logSet) dropUnreplayable(spec *policy.Spec) (replayable []bool, rules u
 			l.Mode = policy.Off
 			continue
 		}
-		usesCosts = usesCosts || l.Unit == policy.RequestUnits
+		usesCosts = usesCosts || l.Unit == policy.RequestUnits && !t.has(l.Unit)
 		rules.addConditions(t, name, nil, l.Unless)
 		for j, o := range l.Overrides {
 			rules.addConditions(t, fmt.Sprintf("%s, override %d", name, j+1), o.Match, o.Unless)
@@ -132,6 +151,9 @@ func (t *logSet) dropUnreplayable(spec *policy.Spec) (replayable []bool, rules u
 
 func (t *logSet) limitLacks(l *policy.Limit) []string {
 	missing := t.lacks(l.Match, l.Key...)
+	if t.ownLines > 0 && slices.Contains(l.Key, "path") && !slices.Contains(missing, "path") {
+		missing = append(missing, "path")
+	}
 	if l.Unit != policy.Requests && l.Unit != policy.RequestUnits && !t.has(l.Unit) {
 		missing = append(missing, l.Unit)
 	}

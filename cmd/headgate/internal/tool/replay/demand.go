@@ -63,8 +63,8 @@ func (d *demand) note(q *request) {
 		if t.unlimited || hit.Missing || hit.Ambiguous != "" {
 			continue
 		}
-		if u := m.begin(t, hit.Key, q.at); u != nil {
-			amount := d.amount(&d.spec.Limits[hit.Limit], q)
+		amount := d.amount(&d.spec.Limits[hit.Limit], q)
+		if u := m.begin(t, hit.Key, amount, q.at); u != nil {
 			d.inFlight.start(q.at, q.end, func(now int64) { m.end(t, u, amount, now) })
 		}
 	}
@@ -76,6 +76,9 @@ func (d *demand) amount(l *policy.Limit, q *request) float64 {
 		return 0
 	}
 	if l.Unit == policy.Requests {
+		if rule := q.loggedAmount(l.Unit); rule != nil && rule.Stated {
+			return rule.Units
+		}
 		return 1
 	}
 	stated, ok := q.amount(l.Unit)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"os"
 	"runtime"
 	"strings"
@@ -35,6 +36,8 @@ type logSet struct {
 	sorter           *timesort.Sorter
 
 	lineStats
+	// unitScopes lists, by unit, the logged limits that say what a request came to.
+	unitScopes map[string][]string
 	// late counts the lines that are earlier than one above them in their log,
 	// and lateness is the largest such gap, in microseconds.
 	late, lateness int64
@@ -53,6 +56,13 @@ type lineStats struct {
 	fields                     accesslog.FieldSet
 	// fractions is whether any time is finer than a second.
 	fractions bool
+	// notAmount is the first field that should have been a number, and was not.
+	notAmount *accesslog.AmountError
+
+	// ownLines counts the requests from Headgate's own log, unsettled those of them
+	// whose end it did not hear of, and scopes are those of the limits that they list.
+	ownLines, unsettled int64
+	scopes              map[string]bool
 }
 
 type badLine struct {
@@ -64,14 +74,15 @@ type badLine struct {
 
 func newLogSet(p *policy.Policy, c *Command, zone *time.Location) (*logSet, error) {
 	clients := &clients{rules: httprules.NewProvider(slog.New(slog.DiscardHandler)).For(p)}
-	config := accesslog.Config{Attributes: neededFields(p), Fields: c.Field, Zone: zone, Client: clients.address}
+	config := accesslog.Config{Attributes: neededFields(p), Amounts: neededAmounts(p), Fields: c.Field, Zone: zone, Client: clients.address}
 	for name := range c.Field {
 		if !config.Knows(name) {
 			return nil, fmt.Errorf("--field: %q is not time, ip, method, path, host, status, bytes, "+
 				"request_time (seconds), duration_ms or anything that the policy reads", name)
 		}
 	}
-	t := &logSet{config: config, clients: clients, subtractDuration: c.SubtractDuration, sorter: timesort.New()}
+	t := &logSet{config: config, clients: clients, subtractDuration: c.SubtractDuration, sorter: timesort.New(), unitScopes: map[string][]string{}}
+	t.scopes = map[string]bool{}
 	t.attributes = make([]bool, len(config.Attributes))
 	return t, nil
 }
@@ -90,6 +101,9 @@ func (t *logSet) load(ctx context.Context, names []string, progress *progress) e
 	}
 	if bad := t.firstUnreadable; t.requests == 0 && bad != nil {
 		return fmt.Errorf("%s:%d: %s, and no other line is readable", printable(bad.File), bad.Line, bad.Reason)
+	}
+	if t.notAmount != nil && !t.has(t.notAmount.Name) {
+		return t.notAmount
 	}
 	if t.requests == 0 && len(t.damagedFiles) > 0 {
 		return errors.New(printable(t.damagedFiles[0]))
@@ -204,6 +218,7 @@ func (t *logSet) read(ctx context.Context, file io.Reader, batches chan<- *batch
 
 func (t *logSet) parse(parser *accesslog.Parser, block string, b *batch) {
 	b.attributes = make([]bool, len(t.config.Attributes))
+	b.scopes = map[string]bool{}
 	b.records = make([]span, 0, strings.Count(block, "\n")+1)
 	b.data = make([]byte, 0, len(block)/4)
 	for line := range strings.Lines(block) {
@@ -213,6 +228,9 @@ func (t *logSet) parse(parser *accesslog.Parser, block string, b *batch) {
 		case errors.Is(err, accesslog.ErrBlank):
 		case err != nil:
 			b.unreadable++
+			if b.notAmount == nil {
+				b.notAmount, _ = errors.AsType[*accesslog.AmountError](err)
+			}
 			if b.firstUnreadable == nil {
 				excerpt := strings.TrimSpace(line[:min(len(line), excerptBytes)])
 				b.firstUnreadable = &badLine{Line: b.lines, Reason: err.Error(), Text: excerpt}
@@ -228,7 +246,7 @@ func (t *logSet) parse(parser *accesslog.Parser, block string, b *batch) {
 
 func (t *logSet) arrival(r *accesslog.Request) time.Time {
 	switch {
-	case !t.subtractDuration || r.Duration <= 0:
+	case !t.subtractDuration || r.Duration <= 0 || r.Logged != nil:
 		return r.Time
 	case r.Time.Nanosecond() == 0:
 		return r.Time.Add(-r.Duration.Truncate(time.Second)) // the time is no finer than that
@@ -246,6 +264,16 @@ func (s *lineStats) note(r *accesslog.Request) {
 	s.sizes = s.sizes || r.Bytes >= 0
 	s.durations = s.durations || r.Duration >= 0
 	s.fractions = s.fractions || r.Time.Nanosecond() != 0
+	if r.Logged == nil {
+		return
+	}
+	s.ownLines++
+	if r.Logged.Unsettled {
+		s.unsettled++
+	}
+	for _, rule := range r.Logged.Rules {
+		s.scopes[rule.Scope] = true
+	}
 }
 
 func (s *lineStats) merge(o *lineStats) {
@@ -263,6 +291,12 @@ func (s *lineStats) merge(o *lineStats) {
 	s.sizes = s.sizes || o.sizes
 	s.durations = s.durations || o.durations
 	s.fractions = s.fractions || o.fractions
+	s.notAmount = cmp.Or(s.notAmount, o.notAmount)
+	s.ownLines += o.ownLines
+	s.unsettled += o.unsettled
+	if len(s.scopes) < maxScopes {
+		maps.Copy(s.scopes, o.scopes)
+	}
 }
 
 // clients finds a request's ip as the proxy would have, under trusted_proxies.

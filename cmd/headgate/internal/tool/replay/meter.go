@@ -13,6 +13,9 @@ import (
 // minSweep is the fewest new keys between two sweeps for idle ones.
 const minSweep = 4096
 
+// peakError is how far above the truth a peak may be.
+const peakError = 0.01
+
 // demandMeter measures what a limit's callers asked for, denied or not.
 //
 // Demand is the most that one key used in one period of the limit: a window for
@@ -53,6 +56,8 @@ type tier struct {
 type usage struct {
 	key             string
 	period, backlog bucket.State
+	recent          recentUsage
+	chargedAt       int64
 	inFlight        int
 	// load is its usage and requests in flight at the last sweep.
 	load float64
@@ -66,9 +71,6 @@ func newMeter(l policy.Limit, maxKeys int) (*demandMeter, error) {
 		largest: 1,
 		keys:    map[string]*usage{},
 		maxKeys: maxKeys,
-	}
-	if m.period.Algorithm == bucket.TokenBucket {
-		m.period.Algorithm = bucket.SlidingWindow
 	}
 	for _, o := range l.Overrides {
 		t := tier{unlimited: o.Unlimited}
@@ -111,10 +113,10 @@ func (t *tier) refills() bool { return t.config.Algorithm == limit.TokenBucket &
 func (m *demandMeter) concurrent() bool { return m.tiers[0].config.Concurrent > 0 }
 
 // begin notes a request's arrival. If it returns a usage, end must follow.
-func (m *demandMeter) begin(t *tier, key []byte, now int64) *usage {
+func (m *demandMeter) begin(t *tier, key []byte, amount float64, now int64) *usage {
 	u := m.find(key, now)
 	if !m.settled && !m.concurrent() {
-		m.charge(t, u, 1, now)
+		m.charge(t, u, amount, now)
 		return nil
 	}
 	u.inFlight++
@@ -123,7 +125,7 @@ func (m *demandMeter) begin(t *tier, key []byte, now int64) *usage {
 		return u
 	}
 	held := float64(u.inFlight) * m.largest
-	t.needed = max(t.needed, m.period.UsedAt(&u.period, now)+held)
+	t.needed = max(t.needed, m.counted(u, now)+held)
 	if t.refills() {
 		t.neededBurst = max(t.neededBurst, t.refill.UsedAt(&u.backlog, now)+held)
 	}
@@ -146,12 +148,29 @@ func (m *demandMeter) expect(amount float64) {
 
 func (m *demandMeter) charge(t *tier, u *usage, amount float64, now int64) {
 	debit := bucket.Change{Debit: amount}
-	m.period.Apply(&u.period, now, &debit)
-	t.reach(u.period.Used, u, now)
+	u.chargedAt = now
+	if m.period.Algorithm != bucket.TokenBucket {
+		m.period.Apply(&u.period, now, &debit)
+		t.needed = max(t.needed, u.period.Used)
+	}
+	if m.period.Algorithm == bucket.FixedWindow {
+		t.reach(u.period.Used, u, now)
+	} else {
+		t.reach(u.recent.add(now, m.period.Period, amount, t.peak*peakError), u, now)
+	}
 	if t.refills() {
 		t.refill.Apply(&u.backlog, now, &debit)
 		t.neededBurst = max(t.neededBurst, u.backlog.Used)
 	}
+}
+
+// counted returns the usage that stands against a key's next request. A sliding
+// window keeps coarser times than recentUsage, and so can count more.
+func (m *demandMeter) counted(u *usage, now int64) float64 {
+	if m.period.Algorithm == bucket.TokenBucket {
+		return u.recent.totalAt(now, m.period.Period)
+	}
+	return m.period.UsedAt(&u.period, now)
 }
 
 func (t *tier) reach(demand float64, u *usage, now int64) {
@@ -180,13 +199,13 @@ func (m *demandMeter) find(key []byte, now int64) *usage {
 // lighter half goes too: the peak is hardly going to be one of theirs.
 func (m *demandMeter) sweep(now int64) {
 	maps.DeleteFunc(m.keys, func(_ string, u *usage) bool {
-		u.load = float64(u.inFlight) + m.period.UsedAt(&u.period, now)
+		u.load = float64(u.inFlight) + m.counted(u, now)
 		return u.load == 0 && m.refilled(u, now)
 	})
 	if len(m.keys) > m.maxKeys*3/4 {
 		m.truncated = true
 		keepFirstHalf(m.keys, func(a, b *usage) int {
-			return cmp.Or(cmp.Compare(b.load, a.load), cmp.Compare(b.period.At, a.period.At), cmp.Compare(a.key, b.key))
+			return cmp.Or(cmp.Compare(b.load, a.load), cmp.Compare(b.chargedAt, a.chargedAt), cmp.Compare(a.key, b.key))
 		})
 	}
 	m.untilSweep = min(max(len(m.keys), minSweep), m.maxKeys-len(m.keys)) - 1

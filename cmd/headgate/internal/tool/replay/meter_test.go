@@ -92,8 +92,8 @@ func TestAMeterStaysSmallAndStillFindsThePeak(t *testing.T) {
 		}
 		for i := range int64(10 * minSweep) {
 			now := noon.UnixMicro() + i*10_000
-			m.begin(&m.tiers[0], strconv.AppendInt(nil, i, 10), now)
-			m.begin(&m.tiers[0], []byte("heavy"), now)
+			m.begin(&m.tiers[0], strconv.AppendInt(nil, i, 10), 1, now)
+			m.begin(&m.tiers[0], []byte("heavy"), 1, now)
 			if len(m.keys) > m.maxKeys {
 				t.Fatalf("%s: %d keys are held", rate, len(m.keys))
 			}

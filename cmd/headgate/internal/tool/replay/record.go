@@ -3,6 +3,7 @@ package replay
 import (
 	"context"
 	"encoding/binary"
+	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -20,7 +21,27 @@ func appendRecord(b []byte, r *accesslog.Request) []byte {
 	for i := range r.Sent {
 		b = appendSent(b, &r.Sent[i])
 	}
+	if r.Logged == nil {
+		return b
+	}
+	b = appendBool(b, r.Logged.Refunded)
+	b = appendBool(b, r.Logged.Preflight)
+	for _, rule := range r.Logged.Rules {
+		b = appendText(b, rule.Scope)
+		b = appendText(b, rule.Fingerprint)
+		b = appendText(b, rule.Rate)
+		b = binary.AppendUvarint(b, uint64(max(rule.Override, 0)))
+		b = binary.AppendUvarint(b, math.Float64bits(min(max(rule.Units, 0), limit.MaxAmount)))
+		b = appendBool(b, rule.Stated)
+	}
 	return b
+}
+
+func appendBool(b []byte, set bool) []byte {
+	if set {
+		return append(b, 1)
+	}
+	return append(b, 0)
 }
 
 // An attribute is packed as a number, which has these flags and above them how
@@ -63,11 +84,14 @@ type request struct {
 	duration time.Duration
 	names    []string
 	sent     []policy.Sent
+	// These are for Headgate's own log.
+	logged     accesslog.Logged
+	unitScopes map[string][]string
 }
 
 // each visits the requests in order of time. It may run on several goroutines.
 func (t *logSet) each(ctx context.Context, visit func(*request)) error {
-	q := &request{names: t.config.Attributes, sent: make([]policy.Sent, len(t.config.Attributes))}
+	q := &request{names: t.config.Attributes, sent: make([]policy.Sent, len(t.config.Attributes)), unitScopes: t.unitScopes}
 	return t.sorter.Each(func(at int64, record []byte) error {
 		q.unpack(record)
 		inFlight := q.duration
@@ -107,6 +131,18 @@ func (r *request) unpack(record []byte) {
 			s.Escaped = next()
 		}
 	}
+	r.logged = accesslog.Logged{Rules: r.logged.Rules[:0]}
+	if at == len(record) {
+		return
+	}
+	r.logged.Refunded = number() != 0
+	r.logged.Preflight = number() != 0
+	for at < len(record) {
+		r.logged.Rules = append(r.logged.Rules, accesslog.Rule{
+			Scope: next(), Fingerprint: next(), Rate: next(),
+			Override: int(number()), Units: math.Float64frombits(uint64(number())), Stated: number() != 0,
+		})
+	}
 }
 
 func (r *request) Attribute(name string) (string, bool) {
@@ -121,11 +157,16 @@ func (r *request) Detail(name string, into *policy.Sent) {
 		values := append(into.Values, r.sent[i].Values...)
 		*into = r.sent[i]
 		into.Values = values
+	} else {
+		r.detailLogged(name, into)
 	}
 }
 
 // amount reads a field that counts something, such as rows or tokens.
 func (r *request) amount(name string) (float64, bool) {
+	if rule := r.loggedAmount(name); rule != nil {
+		return rule.Units, true
+	}
 	if text, ok := r.Attribute(name); ok {
 		if n, err := strconv.ParseFloat(text, 64); err == nil && n >= 0 && n <= limit.MaxAmount {
 			return n, true

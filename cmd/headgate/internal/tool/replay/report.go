@@ -204,6 +204,16 @@ func (r *simulation) notes() []string {
 		add("%s out of order, by up to %s. All were put in their place.",
 			plural(r.logs.late, "line"), formatDuration(time.Duration(r.logs.lateness)*time.Microsecond))
 	}
+	if own := r.logs.ownLines; own > 0 {
+		add("Headgate's own log names callers by fingerprint, which ctl takes as --fingerprint. It feeds a limit that has " +
+			"the match, key, unit and overrides of one that was in force, or the key of one that matched every request.")
+		if others := r.logs.requests - own; others > 0 {
+			add("%s came from other logs, which have no fingerprints. Replay those apart.", plural(others, "request"))
+		}
+	}
+	if names := r.names(dependsOnEnds); names != "" && r.logs.unsettled > 0 {
+		add("The log does not say how %s ended, since gateways or programs did the work. So %s may be misjudged.", plural(r.logs.unsettled, "request"), names)
+	}
 	if r.logs.clients.ignored.Load() {
 		add("X-Forwarded-For was ignored where the logged address is not in trusted_proxies, so ip may be a proxy's.")
 	}
@@ -219,6 +229,8 @@ func (r *simulation) notes() []string {
 	}
 	return notes
 }
+
+func dependsOnEnds(w *simulatedLimit) bool { return w.meter.settled || w.meter.concurrent() }
 
 func finerThanSeconds(w *simulatedLimit) bool {
 	if w.Concurrent > 0 || w.Rate.Per < time.Second {

@@ -23,6 +23,8 @@ type simulation struct {
 	unreplayable unreplayableRules
 	// units are those that a line may state an amount of.
 	units []string
+	// nothing is the cost of a request that was refunded.
+	nothing map[string]float64
 	// needsEnds is whether the end of a request matters to any limit.
 	needsEnds bool
 
@@ -62,11 +64,13 @@ func newSimulation(p *policy.Policy, logs *logSet, maxKeys int) (*simulation, er
 	if r.demand, err = newDemand(reduced, replayable, maxKeys); err != nil {
 		return nil, err
 	}
+	r.nothing = map[string]float64{}
 	for i, l := range p.Spec().Limits {
+		r.nothing[l.Unit] = 0
 		w := &simulatedLimit{Limit: l, index: i, replayable: replayable[i], meter: r.demand.meters[i], denials: denials{callers: map[limit.Key]*deniedCaller{}}}
 		r.limits = append(r.limits, w)
 		r.byName[l.Name] = w
-		r.needsEnds = r.needsEnds || w.replayable && (w.meter.settled || w.meter.concurrent())
+		r.needsEnds = r.needsEnds || w.replayable && dependsOnEnds(w)
 		if l.Unit != policy.Requests && !slices.Contains(r.units, l.Unit) {
 			r.units = append(r.units, l.Unit)
 		}
@@ -101,7 +105,7 @@ func (r *simulation) decide(ctx context.Context, q *request) {
 	r.now, r.last = q.at, q.at
 	r.cell = r.timeline.at(time.UnixMicro(q.at).Unix(), len(r.limits))
 	r.anyDenied = false
-	pass, decision := r.gate.Enter(ctx, headgate.Request{Attributes: q})
+	pass, decision := r.gate.Enter(ctx, headgate.Request{Attributes: q, Cost: q.statedCost(), Preflight: q.logged.Preflight})
 
 	outcome := tally{Requests: 1}
 	switch {
@@ -117,6 +121,10 @@ func (r *simulation) decide(ctx context.Context, q *request) {
 	}
 	if decision.Delay > 0 {
 		r.delayed++
+	}
+	if q.logged.Refunded {
+		pass.Done(headgate.Usage{Cost: r.nothing})
+		return
 	}
 	if !r.needsEnds {
 		pass.Done(headgate.Usage{})

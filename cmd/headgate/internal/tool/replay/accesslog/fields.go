@@ -28,37 +28,54 @@ const (
 	colMillis
 	colDuration // in a unit that depends on who wrote the log
 	colEnvoy    // any field that only Envoy writes
+	colTraefik  // and one that only Traefik does
 	colLogger
+	// These are in Headgate's own log.
+	colHeadgate
+	colDecision
+	colRules
+	colDelay
+	colPreflight
+	colUnsettled
 	fixedColumns
 )
 
 // usualNames lists the folded field names that fill each column, best first. A
 // dot steps into a JSON object.
 var usualNames = [fixedColumns]string{
-	colTime: "start_time msec ts timestamp @timestamp time time_iso8601 time_local datetime",
+	colTime: "start_time startutc msec ts timestamp @timestamp time time_iso8601 time_local datetime",
 	colPeer: "request.client_ip request.remote_ip request.remote_addr remote_addr downstream_remote_address " +
-		"downstream_remote_address_without_port downstream_direct_remote_address client_ip remote_ip remote_address client_addr ip",
-	colForwarded:   "request.headers.x_forwarded_for http_x_forwarded_for x_forwarded_for x_forward_for forwarded_for xff",
+		"downstream_remote_address_without_port downstream_direct_remote_address client_ip remote_ip remote_address client_addr clientaddr ip",
+	colForwarded:   "request.headers.x_forwarded_for http_x_forwarded_for x_forwarded_for x_forward_for forwarded_for xff request_x_forwarded_for clienthost",
 	colRequestLine: "request request_line",
-	colMethod:      "request.method request_method method http_method",
-	colTarget:      "request.uri request_uri x_envoy_original_path path uri request_path url",
+	colMethod:      "request.method request_method method http_method requestmethod",
+	colTarget:      "request.uri request_uri x_envoy_original_path x_envoy_origin_path path uri request_path requestpath url",
 	colQuery:       "args query_string request_query query",
-	colHost:        "request.host host http_host authority :authority vhost server_name",
-	colCookies:     "request.headers.cookie http_cookie cookie",
-	colStatus:      "status response_code status_code response_status",
-	colSent:        "body_bytes_sent size bytes_sent response_size bytes",
-	colReceived:    "bytes_read bytes_received content_length",
+	colHost:        "request.host host http_host authority :authority vhost server_name requesthost",
+	colCookies:     "request.headers.cookie http_cookie cookie request_cookie",
+	colStatus:      "status response_code status_code response_status downstreamstatus",
+	colSent:        "body_bytes_sent size bytes_sent response_size bytes downstreamcontentsize",
+	colReceived:    "bytes_read bytes_received content_length requestcontentsize",
 	colSeconds:     "request_time rt upstream_response_time",
 	colMillis:      "duration_ms latency_ms",
 	colDuration:    "duration",
 	colEnvoy:       "start_time response_code response_flags",
+	colTraefik:     "startutc startlocal clientaddr downstreamstatus requestpath",
 	colLogger:      "logger",
+	colHeadgate:    "headgate",
+	colDecision:    "decision",
+	colRules:       "rules",
+	colDelay:       "waits_ms.delay",
+	colPreflight:   "preflight",
+	colUnsettled:   "unsettled",
 }
 
 // Config says what to read from each line.
 type Config struct {
 	// Attributes are the canonical names whose values Request.Sent holds.
 	Attributes []string
+	// Amounts are those of the Attributes that must be numbers.
+	Amounts []string
 	// Fields maps an attribute, or a field's usual name, to the field that has
 	// it in these logs.
 	Fields map[string]string
@@ -119,13 +136,13 @@ func namesOf(attribute string) []string {
 	case whole == "ip", whole == "method", whole == "host", whole == "path":
 		return nil
 	case whole == "user":
-		return []string{whole, "remote_user", "user_id"}
+		return []string{whole, "remote_user", "user_id", "clientusername"}
 	case whole == "rows":
 		return []string{whole, "upstream_http_headgate_rows"}
 	case whole == "header.referer":
-		return []string{whole, "request.headers.referer", "http_referer", "http_referrer", "referer", "referrer"}
+		return []string{whole, "request.headers.referer", "http_referer", "http_referrer", "referer", "referrer", "request_referer"}
 	case kind == "header":
-		return []string{whole, "request.headers." + name, "http_" + name, "headers." + name, name, strings.TrimPrefix(name, "x_")}
+		return []string{whole, "request.headers." + name, "http_" + name, "headers." + name, "request_" + name, name, strings.TrimPrefix(name, "x_")}
 	case kind == "query":
 		return []string{whole, "arg_" + name}
 	case kind == "cookie":

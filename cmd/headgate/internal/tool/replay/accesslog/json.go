@@ -77,6 +77,8 @@ func (p *Parser) readField() error {
 	case len(to) == 0:
 		_, err := p.decoder.ReadValue()
 		return err
+	case kind == '[' && to[0].column == colRules:
+		return p.readRules()
 	case kind == '[':
 		return p.readList(to)
 	}

@@ -1,4 +1,5 @@
-// Package accesslog reads the access logs of nginx, Apache, Caddy and Envoy.
+// Package accesslog reads the access logs of nginx, Apache, Caddy, Envoy, Traefik
+// and Headgate itself.
 //
 // Every format is a way of naming fields. The text formats name theirs by
 // position, JSON by key, and one table says which names mean the same, so each
@@ -6,6 +7,7 @@
 //
 // lines.go cuts a log into lines, text.go and json.go read their fields into the
 // columns of fields.go, and parser.go and attributes.go make a Request of those.
+// headgate.go reads what only Headgate's own log has.
 // It reads no server's log_format: a text format with its own order is unreadable.
 package accesslog
 
@@ -13,12 +15,16 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
+	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/headgate-go/headgate/limit"
 	"github.com/headgate-go/headgate/policy"
 )
 
@@ -33,6 +39,8 @@ type Request struct {
 	Sent []policy.Sent
 	// Fields are those of Config.Fields that the line has, even if empty.
 	Fields FieldSet
+	// Logged is nil unless the line is from Headgate's own log.
+	Logged *Logged
 }
 
 // Parser reads lines, on one goroutine.
@@ -47,6 +55,7 @@ type Parser struct {
 	fields  FieldSet
 	name    []byte
 	sent    []policy.Sent
+	logged  Logged
 
 	// The JSON decoder, and its input both as text and as a buffer.
 	decoder jsontext.Decoder
@@ -70,8 +79,15 @@ func NewParser(c Config) *Parser {
 	}
 }
 
-// ErrBlank is the error for a line with nothing on it.
+// ErrBlank is the error for a line with nothing to replay on it.
 var ErrBlank = errors.New("blank")
+
+// AmountError is the error for a line in which one of Config.Amounts is no amount.
+type AmountError struct{ Name, Field string }
+
+func (e *AmountError) Error() string {
+	return fmt.Sprintf("the field %q, which gives %s, is not a number from 0 to 1e15", e.Field, e.Name)
+}
 
 var (
 	errTooLong   = errors.New("longer than 1 MiB")
@@ -82,7 +98,7 @@ var (
 	errNoRequest = errors.New("not about a request; if it is, name its fields as in --field ip=FIELD")
 )
 
-// Parse reads one line. The next call reuses the Request's Sent.
+// Parse reads one line. The next call reuses the Request's Sent and Logged.
 func (p *Parser) Parse(line string) (Request, error) {
 	if len(line) > maxLine {
 		return Request{}, errTooLong
@@ -90,7 +106,9 @@ func (p *Parser) Parse(line string) (Request, error) {
 	// Logs that were joined have a byte order mark where each began.
 	line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff"))
 	clear(p.columns)
-	p.caddy, p.fields = false, 0
+	p.caddy = false
+	p.fields = 0
+	p.logged.Rules = p.logged.Rules[:0]
 	var err error
 	switch {
 	case line == "":
@@ -142,24 +160,34 @@ func (p *Parser) request() (Request, error) {
 		}
 		p.lastTimestamp, p.lastTime = s[colTime], t
 	}
+	logged, err := p.readLogged()
+	if err != nil {
+		return Request{}, err
+	}
 	p.splitRequestLine()
 	p.splitTarget()
 
-	known := cmp.Or(s[colPeer], s[colMethod], s[colTarget], s[colStatus])
+	known := cmp.Or(s[colPeer], s[colMethod], s[colTarget], s[colStatus], s[colHeadgate])
 	for i, name := range p.config.Attributes {
 		sent := &p.sent[i]
 		*sent = policy.Sent{Values: sent.Values[:0]}
 		p.read(name, fixedColumns+column(i), sent)
-		if known == "" {
-			known, _ = sent.First()
+		value, present := sent.First()
+		if present && slices.Contains(p.config.Amounts, name) && amount(value) < 0 {
+			return Request{}, &AmountError{Name: name, Field: cmp.Or(p.config.Fields[name], name)}
 		}
+		known = cmp.Or(known, value)
 	}
 	// Caddy logs a failed request twice: as an access and as an error.
 	if known == "" || strings.HasPrefix(s[colLogger], "http.") && !strings.HasPrefix(s[colLogger], "http.log.access") {
 		return Request{}, errNoRequest
 	}
 
-	r := Request{Time: p.lastTime, Bytes: count(s[colSent]), Duration: p.duration(), Sent: p.sent, Fields: p.fields}
+	r := Request{Time: p.lastTime, Bytes: count(s[colSent]), Duration: p.duration(), Sent: p.sent, Fields: p.fields, Logged: logged}
+	if logged != nil && r.Duration > 0 {
+		// A replay makes its own delays.
+		r.Duration -= min(r.Duration, time.Duration(max(amount(s[colDelay]), 0)*float64(time.Millisecond)))
+	}
 	if received := count(s[colReceived]); received >= 0 {
 		r.Bytes = max(r.Bytes, 0) + received
 	}
@@ -191,7 +219,7 @@ func (p *Parser) splitRequestLine() {
 const maxDuration = 30 * 24 * time.Hour
 
 // duration does not guess: a bare "duration" is seconds from Caddy,
-// milliseconds from Envoy, and unknown from anyone else.
+// milliseconds from Envoy, nanoseconds from Traefik, and unknown from anyone else.
 func (p *Parser) duration() time.Duration {
 	s := p.columns
 	text := s[colDuration]
@@ -207,6 +235,8 @@ func (p *Parser) duration() time.Duration {
 		unit = time.Second
 	case s[colEnvoy] != "":
 		unit = time.Millisecond
+	case s[colTraefik] != "":
+		unit = time.Nanosecond
 	}
 	if n, err := strconv.ParseFloat(text, 64); err == nil {
 		if d := n * float64(unit); unit != 0 && d >= 0 && d <= float64(maxDuration) {
@@ -218,14 +248,23 @@ func (p *Parser) duration() time.Duration {
 	return -1
 }
 
-// count reads a whole number small enough to add to another, or returns -1.
+// count reads a whole number small enough to add to another, or returns -1. Some
+// programs write every number as a float, such as 10240.0.
 func count(text string) int64 {
-	if text == "" || text[0] < '0' || text[0] > '9' {
-		return -1 // ParseUint would allocate an error
+	if n := amount(text); n == math.Trunc(n) {
+		return int64(n)
 	}
-	n, err := strconv.ParseUint(text, 10, 48)
-	if err != nil {
+	return -1
+}
+
+// amount reads a number from 0 to limit.MaxAmount, or returns -1.
+func amount(text string) float64 {
+	if text == "" || text[0] < '0' || text[0] > '9' {
+		return -1 // ParseFloat would allocate an error
+	}
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil || n > limit.MaxAmount {
 		return -1
 	}
-	return int64(n)
+	return n
 }

@@ -119,6 +119,37 @@ var samples = []struct {
 		values: values{"ip": "192.0.2.1:5000", "method": "GET", "host": "a.example", "path": "/x", "header.user-agent": "curl"},
 	},
 	{
+		name: "Envoy Gateway's JSON",
+		line: `{":authority":"a.example","bytes_received":0,"bytes_sent":91,"downstream_remote_address":"192.0.2.1:5000","duration":12,` +
+			`"method":"GET","response_code":200,"start_time":"2026-03-01T12:00:00.000Z","x-envoy-origin-path":"/x?page=2","x-forwarded-for":null}`,
+		status: 200, bytes: 91, duration: 12 * time.Millisecond,
+		values: values{"ip": "192.0.2.1:5000", "method": "GET", "host": "a.example", "path": "/x", "query.page": "2"},
+	},
+	{
+		name: "Traefik's JSON",
+		line: `{"ClientAddr":"192.0.2.1:41466","ClientHost":"192.0.2.1","ClientUsername":"ann","DownstreamContentSize":2,"DownstreamStatus":201,` +
+			`"Duration":797185,"OriginStatus":0,"RequestAddr":"a.example:80","RequestContentSize":3,"RequestHost":"a.example","RequestMethod":"POST",` +
+			`"RequestPath":"/a?page=2","StartUTC":"2026-03-01T12:00:00.65Z","level":"info","msg":"","request_Cookie":"sid=s1",` +
+			`"request_User-Agent":"curl","request_X-Api-Key":"k1","request_X-Forwarded-For":"192.0.2.9","time":"2026-03-01T12:00:01Z"}`,
+		after: 650 * time.Millisecond, status: 201, bytes: 5, duration: 797 * time.Microsecond,
+		values: values{
+			"ip": "192.0.2.1:41466", "user": "ann", "method": "POST", "host": "a.example", "path": "/a", "query.page": "2", "cookie.sid": "s1",
+			"header.user-agent": "curl", "header.x-api-key": "k1", "header.x-forwarded-for": "192.0.2.9",
+		},
+	},
+	{
+		name:   "whole numbers written as floats",
+		line:   `{"time":1772366400,"ip":"192.0.2.1","status":200.0,"bytes":10240.0,"bytes_read":"1e3"}`,
+		status: 200, bytes: 11240, duration: -1,
+		values: values{"ip": "192.0.2.1"},
+	},
+	{
+		name:  "a cookie with bytes that net/http would drop",
+		line:  `{"time":1772366400,"http_cookie":"sid=é\\x; a=1"}`,
+		bytes: -1, duration: -1,
+		values: values{"cookie.sid": `é\x`},
+	},
+	{
 		name:  "a duration in an unknown unit",
 		line:  `{"time":1772366400,"ip":"192.0.2.1","duration":12}`,
 		bytes: -1, duration: -1,

@@ -92,8 +92,9 @@ func isAddress(text string) bool {
 }
 
 func isSeconds(text string) bool {
+	const digits = "0123456789"
 	whole, decimals, _ := strings.Cut(text, ".")
-	return len(decimals) == 3 && count(whole) >= 0 && count(decimals) >= 0
+	return len(decimals) == 3 && whole != "" && strings.Trim(whole, digits) == "" && strings.Trim(decimals, digits) == ""
 }
 
 // envoyFields are the fields of Envoy's default format from the first byte
