@@ -28,7 +28,7 @@ var refusals = []struct{ text, want string }{
 	{"version: 2", "1:10: version must be 1"},
 	{"limts: []", `1:1: unknown key "limts"; did you mean "limits"?`},
 	{"rules: []", `1:1: unknown key "rules"; did you mean "limits"?`},
-	{"banana: 1", `1:1: unknown key "banana"; expected one of cors, costs, headers,`},
+	{"banana: 1", `1:1: unknown key "banana"; expected one of client_ip_header, cors, costs,`},
 	{"limits:\n\t- name: a", "2:1: ~not tabs"},
 	{"limits: [{name: a\n", "2:1: ~from line 1; close the bracket"},
 	{"version: 1\nheaders: caf\xe9 noir", "2:14: ~save the file as UTF-8"},
