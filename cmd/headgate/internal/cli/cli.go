@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime"
 	"syscall"
 
@@ -52,6 +53,9 @@ func Main() int {
 		kong.BindTo(ctx, (*context.Context)(nil)),
 	)
 	args := os.Args[1:]
+	if filepath.Base(os.Args[0]) == "ratelimit" { // Envoy Gateway runs /bin/ratelimit, whatever the image.
+		args = append([]string{"envoy"}, args...)
+	}
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}

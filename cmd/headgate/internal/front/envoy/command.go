@@ -8,8 +8,10 @@
 //   - command.go, settings.go, redis.go: flags and environment variables
 //   - process.go: start-up, listeners and reloads
 //   - load.go, yaml.go: from files to the tree in rules.go
+//   - xds.go, xds_rules.go: from a control plane to that tree
 //   - service.go, count.go, metadata.go: one call, from matching to its answer
 //   - http.go, stats.go: the HTTP ports and the counters
+//   - mapping.go, tracing.go: metric names from a mapping file, and spans
 //
 // It uses no Gate, so it has no shedding, hot keys, admin API or dashboard.
 package envoy
@@ -46,7 +48,10 @@ func (*Command) Help() string {
 	return `Reads envoyproxy/ratelimit's environment variables and configuration files, and serves its ports: ` +
 		`HTTP on 8080, gRPC on 8081 and debug pages on 6070. For example, with rules in /data/ratelimit/config:
 
-    RUNTIME_ROOT=/data RUNTIME_SUBDIRECTORY=ratelimit REDIS_SOCKET_TYPE=tcp REDIS_URL=redis:6379 headgate envoy`
+    RUNTIME_ROOT=/data RUNTIME_SUBDIRECTORY=ratelimit REDIS_SOCKET_TYPE=tcp REDIS_URL=redis:6379 headgate envoy
+
+With CONFIG_TYPE=GRPC_XDS_SOTW the rules come from a control plane, such as Envoy Gateway. ` +
+		`Under the name "ratelimit", as in the image's /bin/ratelimit, the binary is this command.`
 }
 
 // Run serves until ctx ends, and then drains.
@@ -85,7 +90,14 @@ func (c *Command) Run(ctx context.Context, k *kong.Context) error {
 func (s *settings) check(out io.Writer, log *slog.Logger) error {
 	_, _, redisErr := s.redis.resolve(log)
 	_, tlsErr := s.loadCertificates()
-	rules, err := s.load(s.directory.read(), log)
+	loadMapping(s.prometheus.mapping, log)
+	var err error
+	rules := new(ruleSet) // A control plane is not asked for its own.
+	if s.xds.on {
+		err = s.xds.check()
+	} else {
+		rules, err = s.load(s.directory.read(), log)
+	}
 	if max(s.http.port, s.grpc.port, s.debug.port) > math.MaxUint16 {
 		err = errors.Join(err, errors.New("PORT, GRPC_PORT and DEBUG_PORT are at most 65535"))
 	}

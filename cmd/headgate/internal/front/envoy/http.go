@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.opentelemetry.io/otel/propagation"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 
@@ -41,7 +42,7 @@ func (s *service) serveJSON(w http.ResponseWriter, r *http.Request) {
 		err = protojson.Unmarshal(body, &request)
 	}
 	if err == nil {
-		response, err = s.decide(r.Context(), &request)
+		response, err = s.decideInSpan(r.Context(), propagation.HeaderCarrier(r.Header), &request)
 	}
 	if err == nil {
 		body, err = protojson.Marshal(response)

@@ -16,33 +16,54 @@ import (
 	"github.com/headgate-go/headgate/internal/yamlwalk"
 )
 
-// parse builds the rules of files. With merge, several files may add to one
-// domain. Errors and warnings start with file:line:column.
+// parse builds the rules of files. Errors and warnings start with file:line:column.
 func parse(files []filewatch.File, merge bool) (_ *ruleSet, warnings []string, _ error) {
-	set := &ruleSet{domains: map[string]*treeNode{}}
-	owners := map[string]string{}
+	b := newBuilder(merge)
 	for _, f := range files {
-		r := reader{file: f.Path, set: set}
-		root := r.document(f.Text)
-		fields := r.fields(root, rootKeys)
-		domain := r.text(fields["domain"])
-		owner, taken := owners[domain]
-		switch {
-		case domain == "":
-			r.Fail(root, "the file has no domain; every file in this directory is read as rules")
-		case !taken:
-			owners[domain] = f.Path
-			set.domains[domain] = &treeNode{path: domain}
-		case !merge:
-			r.Fail(fields["domain"], "the domain %q is also in %s; set MERGE_DOMAIN_CONFIG=true to combine them", domain, owner)
+		r := &reader{source: f.Path}
+		if err := b.add(r, r.document(f.Text)); err != nil {
+			return nil, nil, err
 		}
-		r.descriptors(set.domains[domain], fields["descriptors"])
-		if r.Err != nil {
-			return nil, nil, errors.New(r.message(r.Err))
-		}
-		warnings = append(warnings, r.warnings...)
 	}
-	return set, warnings, nil
+	return b.set, b.warnings, nil
+}
+
+// builder checks documents, from files or from xDS, and makes one ruleSet of them.
+type builder struct {
+	set *ruleSet
+	// With merge, several documents may add to one domain.
+	merge bool
+	// owners holds the source of each domain's first document.
+	owners   map[string]string
+	warnings []string
+}
+
+func newBuilder(merge bool) *builder {
+	return &builder{set: &ruleSet{domains: map[string]*treeNode{}}, merge: merge, owners: map[string]string{}}
+}
+
+func (b *builder) add(r *reader, root *yaml.Node) error {
+	r.set = b.set
+	fields := r.fields(root, rootKeys)
+	domain := r.text(fields["domain"])
+	owner, taken := b.owners[domain]
+	switch {
+	case domain == "" && r.fromXDS:
+		r.Fail(root, "it has no domain")
+	case domain == "":
+		r.Fail(root, "the file has no domain; every file in this directory is read as rules")
+	case !taken:
+		b.owners[domain] = r.source
+		b.set.domains[domain] = &treeNode{path: domain}
+	case !b.merge:
+		r.Fail(fields["domain"], "the domain %q is also in %s; set MERGE_DOMAIN_CONFIG=true to combine them", domain, owner)
+	}
+	r.descriptors(b.set.domains[domain], fields["descriptors"])
+	if r.Err != nil {
+		return errors.New(r.message(r.Err))
+	}
+	b.warnings = append(b.warnings, r.warnings...)
+	return nil
 }
 
 func (r *reader) descriptors(parent *treeNode, list *yaml.Node) {
@@ -57,6 +78,7 @@ func (r *reader) descriptors(parent *treeNode, list *yaml.Node) {
 			valueToMetric:  r.boolean(fields["value_to_metric"]),
 		}
 		n.path = parent.path + "." + n.name
+		r.descriptor = n.path
 		if strings.Contains(n.name, "*") {
 			n.pattern = strings.Split(n.name, "*")
 			parent.wildcards = append(parent.wildcards, n)

@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"time"
 
+	"google.golang.org/protobuf/types/known/anypb"
+
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/certs"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/rlsgrpc"
@@ -25,6 +27,8 @@ const (
 	drainTimeout = 5 * time.Second
 	// clientTimeout drops an HTTP client that stalls.
 	clientTimeout = 30 * time.Second
+	// firstSnapshotWait is how long start-up waits for a control plane that is silent.
+	firstSnapshotWait = 3 * time.Second
 )
 
 // process is the service and its listeners, running on a node.
@@ -43,22 +47,64 @@ func (c *Command) start(n *node.Node, s *settings) (*process, error) {
 	if err := p.openService(c); err != nil {
 		return nil, err
 	}
-	files := s.directory.read()
-	if err := p.apply(files); err != nil {
-		expectsRulesLater := p.startWithoutRules || p.healthyWithRules && errors.Is(err, fs.ErrNotExist)
-		if !expectsRulesLater {
-			return nil, err
-		}
-		n.Log.Error("starting without rules; calls fail until some load", "error", err)
+	if err := p.openGRPC(c.MaxRequests); err != nil {
+		return nil, err
 	}
-	if err := p.serveGRPC(c.MaxRequests); err != nil {
+	follow := p.followFiles
+	if s.xds.on {
+		follow = p.followControlPlane
+	}
+	if err := follow(); err != nil {
+		return nil, err
+	}
+	if err := p.serveGRPC(); err != nil {
 		return nil, err
 	}
 	if err := p.serveHTTP(); err != nil {
 		return nil, err
 	}
-	n.Go(func(ctx context.Context) { filewatch.Watch(ctx, files, s.directory.read, nil, p.reload) })
 	return p, nil
+}
+
+func (p *process) followFiles() error {
+	files := p.directory.read()
+	if err := p.apply(p.load(files, p.node.Log)); err != nil {
+		expectsRulesLater := p.startWithoutRules || p.healthyWithRules && errors.Is(err, fs.ErrNotExist)
+		if !expectsRulesLater {
+			return err
+		}
+		p.node.Log.Error("starting without rules; calls fail until some load", "error", err)
+	}
+	p.node.Go(func(ctx context.Context) { filewatch.Watch(ctx, files, p.directory.read, nil, p.reload) })
+	return nil
+}
+
+// followControlPlane gives the first snapshot a moment to come, or else a new
+// replica would pass its health check and then fail calls.
+func (p *process) followControlPlane() error {
+	if err := p.xds.check(); err != nil {
+		return err
+	}
+	waiting, heard := context.WithTimeout(context.Background(), firstSnapshotWait)
+	defer heard()
+	client := &xdsClient{xdsSettings: &p.xds, log: p.node.Log, apply: p.applySnapshot, heard: heard}
+	p.node.Go(client.run)
+	<-waiting.Done()
+	if p.service.rules.Load() == nil {
+		p.node.Log.Warn("starting without rules; calls fail until the control plane sends some", "server", p.xds.server, "node_id", p.xds.nodeID)
+	}
+	return nil
+}
+
+func (p *process) applySnapshot(resources []*anypb.Any) error {
+	rules, warnings, err := parseResources(resources, p.mergeDomains)
+	for _, warning := range warnings {
+		p.node.Log.Warn(warning)
+	}
+	if len(resources) == 0 {
+		p.node.Log.Warn("the control plane has no rules, so nothing is limited")
+	}
+	return p.apply(rules, err)
 }
 
 func (p *process) openService(c *Command) error {
@@ -89,7 +135,16 @@ func (p *process) openService(c *Command) error {
 	}
 	p.node.OnClose(counts.Close)
 
-	p.service = &service{answerSettings: p.answerSettings, counts: counts, stats: newStats()}
+	tracer, err := p.tracing.open(p.node.Log)
+	if err != nil {
+		return fmt.Errorf("setting up tracing: %w", err)
+	}
+	if tracer != nil {
+		p.node.OnClose(tracer.Close)
+	}
+
+	stats := newStats(loadMapping(p.prometheus.mapping, p.node.Log))
+	p.service = &service{answerSettings: p.answerSettings, counts: counts, stats: stats, tracer: tracer}
 	// All rules share one name, as a count belongs to a descriptor and a window.
 	p.service.limiterConfig = limit.Config{
 		Name:           "envoy",
@@ -120,11 +175,12 @@ func (s *settings) load(snapshot filewatch.Snapshot, log *slog.Logger) (*ruleSet
 	return rules, err
 }
 
-func (p *process) apply(files filewatch.Snapshot) error {
-	rules, err := p.load(files, p.node.Log)
+// apply puts rules in force, unless they failed to load with err.
+func (p *process) apply(rules *ruleSet, err error) error {
 	if err == nil {
 		err = p.service.use(rules)
 	}
+	p.grpcServer.SetHealthy(p.healthy())
 	if err != nil {
 		p.service.stats.loadErrors.Add(1)
 		return err
@@ -135,20 +191,25 @@ func (p *process) apply(files filewatch.Snapshot) error {
 }
 
 func (p *process) reload(files filewatch.Snapshot) {
-	if err := p.apply(files); err != nil {
+	if err := p.apply(p.load(files, p.node.Log)); err != nil {
 		p.node.Log.Error("rules not reloaded; the last good ones stay in force", "error", err)
 	}
-	p.grpcServer.SetHealthy(p.healthy())
 }
 
-// healthy leaves Redis out on purpose: a node can decide without it.
+// healthy leaves Redis and the control plane out on purpose: a node can decide without them.
 func (p *process) healthy() bool {
 	rules := p.service.rules.Load()
-	hasRules := rules != nil && len(rules.domains) > 0
-	return !p.node.Draining() && (hasRules || !p.healthyWithRules)
+	switch {
+	case p.node.Draining():
+		return false
+	case p.healthyWithRules:
+		return rules != nil && len(rules.domains) > 0
+	}
+	return rules != nil || p.startWithoutRules
 }
 
-func (p *process) serveGRPC(maxCalls int) error {
+// openGRPC prepares the gRPC server, whose health follows the rules from the first load.
+func (p *process) openGRPC(maxCalls int) error {
 	source, err := p.loadCertificates()
 	if err != nil {
 		return err
@@ -161,19 +222,22 @@ func (p *process) serveGRPC(maxCalls int) error {
 		options.TLS = requireName(source.Config(true), p.grpcTLS.clientSAN)
 		p.node.Go(func(ctx context.Context) { source.Watch(ctx, p.node.Log) })
 	}
-	var l *node.Listener
-	if p.grpcSocket != "" {
-		l, err = p.listen("GRPC_UDS", "unix", p.grpcSocket)
-	} else {
-		l, err = p.listen("GRPC_PORT", "tcp", p.grpc.String())
-	}
-	if err != nil {
-		return err
-	}
 	p.grpcServer = rlsgrpc.NewServer(p.service, options)
 	p.grpcServer.SetHealthy(p.healthy())
-	p.node.Serve(l, p.grpcServer)
+	p.node.OnClose(func() { _ = p.grpcServer.Shutdown(context.Background()) }) // in case it never serves
 	return nil
+}
+
+func (p *process) serveGRPC() error {
+	variable, network, address := "GRPC_PORT", "tcp", p.grpc.String()
+	if p.grpcSocket != "" {
+		variable, network, address = "GRPC_UDS", "unix", p.grpcSocket
+	}
+	l, err := p.listen(variable, network, address)
+	if err == nil {
+		p.node.Serve(l, p.grpcServer)
+	}
+	return err
 }
 
 // serveHTTP starts PORT last, so that a passing health check means that all is up.

@@ -197,10 +197,10 @@ func TestDefaultsAreTheOriginals(t *testing.T) {
 
 func TestSettingsThatWouldChangeDecisionsStopStartUp(t *testing.T) {
 	_, err := readSettings(environment{
-		"CONFIG_TYPE": "GRPC_XDS_SOTW", "BACKEND_TYPE": "memcache", "USE_CALENDAR_MONTH_RATE_LIMIT": "true",
+		"CONFIG_TYPE": "GRPC_XDS_DELTA", "BACKEND_TYPE": "memcache", "USE_CALENDAR_MONTH_RATE_LIMIT": "true",
 		"SHADOW_MODE": "sometimes", "GRPC_PORT": "tcp://10.0.0.1:8081",
 	})
-	contains(t, fmt.Sprint(err), `CONFIG_TYPE="GRPC_XDS_SOTW" is not supported`, "Memcached", "a month here is 30 days",
+	contains(t, fmt.Sprint(err), `CONFIG_TYPE="GRPC_XDS_DELTA" is not supported`, "Memcached", "a month here is 30 days",
 		`SHADOW_MODE="sometimes": expected true or false`, "GRPC_PORT=", "a port number")
 }
 

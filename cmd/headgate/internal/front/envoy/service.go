@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/rlsgrpc"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/tracing"
 	"github.com/headgate-go/headgate/internal/engine"
 	"github.com/headgate-go/headgate/limit"
 )
@@ -26,6 +27,8 @@ type service struct {
 	// limiterConfig is the configuration of every limiter, except for its rate.
 	limiterConfig limit.Config
 	stats         *stats
+	// tracer is nil unless traces are sent.
+	tracer *tracing.Tracer
 	// rules is nil until the first good load.
 	rules atomic.Pointer[ruleSet]
 }
@@ -62,6 +65,7 @@ func (s *service) use(rules *ruleSet) (err error) {
 			}
 		}
 	}
+	s.stats.forgetRemovedRules(rules)
 	for _, r := range rules.rules {
 		r.stats = s.stats.named(r.path)
 	}
@@ -84,9 +88,11 @@ func (s *service) limiter(l *rlsgrpc.Limit) (*engine.Limiter, error) {
 // ShouldRateLimit is decide for gRPC.
 func (s *service) ShouldRateLimit(ctx context.Context, r *rlsgrpc.Request) (*rlsgrpc.Response, error) {
 	start := time.Now()
-	response, err := s.decide(ctx, r)
+	response, err := s.decideInSpan(ctx, metadataCarrier{ctx}, r)
 	s.stats.grpcCalls.Add(1)
-	s.stats.grpcSeconds.Observe(time.Since(start).Seconds())
+	if s.stats.grpcSeconds != nil {
+		s.stats.grpcSeconds.Observe(time.Since(start).Seconds())
+	}
 	return response, err
 }
 

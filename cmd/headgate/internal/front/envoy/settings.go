@@ -24,11 +24,13 @@ type settings struct {
 	}
 	maxConnectionAge, maxConnectionAgeGrace time.Duration
 	prometheus                              struct {
-		on         bool
-		addr, path string
+		on                  bool
+		addr, path, mapping string
 	}
+	tracing tracingSettings
 
 	directory                           directory
+	xds                                 xdsSettings
 	mergeDomains                        bool
 	startWithoutRules, healthyWithRules bool
 
@@ -73,6 +75,8 @@ func newEnvironment(pairs []string) environment {
 	return env
 }
 
+func (env environment) usesXDS() bool { return strings.EqualFold(env["CONFIG_TYPE"], "GRPC_XDS_SOTW") }
+
 // readSettings returns every mistake in env at once. The variables are not
 // flags of the command line, which would read them for every other command too.
 func readSettings(env environment) (*settings, error) {
@@ -100,6 +104,14 @@ func readSettings(env environment) (*settings, error) {
 	boolean(&s.prometheus.on, "USE_PROMETHEUS")
 	text(&s.prometheus.addr, "PROMETHEUS_ADDR", ":9090")
 	text(&s.prometheus.path, "PROMETHEUS_PATH", "/metrics")
+	text(&s.prometheus.mapping, "PROMETHEUS_MAPPER_YAML", "")
+	s.tracing.stated = env["TRACING_ENABLED"] != ""
+	boolean(&s.tracing.on, "TRACING_ENABLED")
+	text(&s.tracing.service, "TRACING_SERVICE_NAME", "RateLimit")
+	text(&s.tracing.namespace, "TRACING_SERVICE_NAMESPACE", "")
+	text(&s.tracing.instance, "TRACING_SERVICE_INSTANCE_ID", "")
+	text(&s.tracing.protocol, "TRACING_EXPORTER_PROTOCOL", "")
+	v.Float64Var(&s.tracing.samplingRate, "TRACING_SAMPLING_RATE", 1, "a number from 0 to 1")
 
 	text(&root, "RUNTIME_ROOT", "/srv/runtime_data/current")
 	text(&subdirectory, "RUNTIME_SUBDIRECTORY", "")
@@ -108,6 +120,22 @@ func readSettings(env environment) (*settings, error) {
 	boolean(&s.mergeDomains, "MERGE_DOMAIN_CONFIG")
 	boolean(&s.startWithoutRules, "FORCE_START_WITHOUT_INITIAL_CONFIG")
 	boolean(&s.healthyWithRules, "HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED")
+
+	s.xds.on = env.usesXDS()
+	text(&s.xds.server, "CONFIG_GRPC_XDS_SERVER_URL", "localhost:18000")
+	text(&s.xds.nodeID, "CONFIG_GRPC_XDS_NODE_ID", "default")
+	s.xds.setNodeMetadata(env["CONFIG_GRPC_XDS_NODE_METADATA"])
+	boolean(&s.xds.tls, "CONFIG_GRPC_XDS_SERVER_USE_TLS")
+	text(&s.xds.cert, "CONFIG_GRPC_XDS_CLIENT_TLS_CERT", "")
+	text(&s.xds.key, "CONFIG_GRPC_XDS_CLIENT_TLS_KEY", "")
+	text(&s.xds.ca, "CONFIG_GRPC_XDS_SERVER_TLS_CACERT", "")
+	text(&s.xds.serverName, "CONFIG_GRPC_XDS_SERVER_TLS_SAN", "")
+	v.IntVar(&s.xds.maxMessageBytes, "XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES", 0, "a number of bytes")
+	v.DurationVar(&s.xds.maxConnectWait, "CONFIG_GRPC_XDS_SERVER_CONNECT_RETRY_INTERVAL", 3*time.Second, "a duration such as 3s")
+	v.DurationVar(&s.xds.firstBackoff, "XDS_CLIENT_BACKOFF_INITIAL_INTERVAL", 250*time.Millisecond, "a duration such as 1s")
+	v.DurationVar(&s.xds.maxBackoff, "XDS_CLIENT_BACKOFF_MAX_INTERVAL", time.Minute, "a duration such as 1m")
+	v.BoolVar(&s.xds.jitter, "XDS_CLIENT_BACKOFF_JITTER", true, "true or false")
+	v.Float64Var(&s.xds.jitterFraction, "XDS_CLIENT_BACKOFF_RANDOM_FACTOR", 0.5, "a number from 0 to 1")
 
 	boolean(&s.shadow, "SHADOW_MODE")
 	boolean(&s.quota, "QUOTA_MODE")
@@ -138,7 +166,7 @@ func readSettings(env environment) (*settings, error) {
 	v.Func("LOG_LEVEL", "debug, info, warn or error", s.setLogLevel)
 	text(&s.logFormat, "LOG_FORMAT", "text")
 
-	var errs []error
+	errs := []error{s.xds.setHeaders(env["CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS"])}
 	v.VisitAll(func(f *flag.Flag) {
 		if value, ok := env[f.Name]; ok && f.Value.Set(value) != nil {
 			errs = append(errs, fmt.Errorf("%s=%q: expected %s", f.Name, value, f.Usage))
@@ -172,7 +200,7 @@ var refused = []struct {
 	allowed []string
 	why     string
 }{
-	{"CONFIG_TYPE", []string{"file"}, "rules cannot come from xDS; mount them as files and set CONFIG_TYPE=FILE"},
+	{"CONFIG_TYPE", []string{"file", "grpc_xds_sotw"}, "rules come from FILE or GRPC_XDS_SOTW"},
 	{"BACKEND_TYPE", []string{"redis", "memory"}, "counters cannot be kept in Memcached; set redis, or memory for a single node"},
 	{"USE_CALENDAR_MONTH_RATE_LIMIT", off, "a month here is 30 days; a policy for `headgate serve` has calendar months"},
 	{"USE_CALENDAR_YEAR_RATE_LIMIT", off, "a year here is 365 days; a policy for `headgate serve` has calendar years"},
@@ -192,11 +220,9 @@ var ignored = []struct {
 		[]string{"USE_STATSD", "USE_DOG_STATSD", "STATSD_", "STATS_FLUSH_INTERVAL", "EXTRA_TAGS", "DISABLE_STATS"},
 		"nothing is sent to StatsD; set USE_PROMETHEUS=true, or read /stats",
 	},
-	{
-		[]string{"PROMETHEUS_MAPPER_YAML", "PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS", "SANITIZE_DESCRIPTOR_METRIC_DOTS"},
-		"metrics have the names of the default mapping",
-	},
-	{[]string{"TRACING_ENABLED"}, "no traces are sent"},
+	{[]string{"PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS"}, "times are in seconds"},
+	{[]string{"SANITIZE_DESCRIPTOR_METRIC_DOTS"}, "a dot in a value, unless in an IPv4 address, divides a metric's name"},
+	{[]string{"GRPC_SERVER_TLS_CA_CERT"}, "envoyproxy/ratelimit does not read it either; GRPC_CLIENT_TLS_CACERT makes clients show a certificate"},
 	{[]string{"LIMIT_PER_UNIT_HEADERS_ENABLED"}, "there is one set of headers, from LIMIT_RESPONSE_HEADERS_ENABLED"},
 	{[]string{"REDIS_PERSECOND"}, "limits of a second are kept in REDIS_URL with the others"},
 	{[]string{"REDIS_POOL_", "REDIS_PIPELINE_", "REDIS_CLUSTER_PIPELINE_"}, "calls to Redis are always pipelined"},
@@ -208,18 +234,27 @@ var ignored = []struct {
 
 // warnOfIgnored names variables and never their values, which may be passwords.
 func (env environment) warnOfIgnored(log *slog.Logger) {
+	isOff := func(name string) bool { return slices.Contains(off, strings.ToLower(env[name])) }
 	all := slices.Sorted(maps.Keys(env))
-	for _, group := range ignored {
-		var names []string
-		for _, name := range all {
-			inGroup := slices.ContainsFunc(group.prefixes, func(p string) bool { return strings.HasPrefix(name, p) })
-			if inGroup && !slices.Contains(off, strings.ToLower(env[name])) {
-				names = append(names, name)
-			}
-		}
+	warn := func(among []string, why string, prefixes ...string) {
+		names := slices.DeleteFunc(slices.Clone(among), func(name string) bool {
+			return !slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(name, p) })
+		})
 		if len(names) > 0 {
-			log.Warn("ignoring "+strings.Join(names, ", "), "because", group.why)
+			log.Warn("ignoring "+strings.Join(names, ", "), "because", why)
 		}
+	}
+	notOff := slices.DeleteFunc(slices.Clone(all), isOff)
+	for _, group := range ignored {
+		warn(notOff, group.why, group.prefixes...)
+	}
+	if env.usesXDS() {
+		warn(all, "the rules come from xDS", "RUNTIME_")
+	} else {
+		warn(notOff, "the rules come from files, unless CONFIG_TYPE=GRPC_XDS_SOTW", "CONFIG_GRPC_XDS_", "XDS_CLIENT_")
+	}
+	if env["TRACING_ENABLED"] == "" {
+		warn(all, "TRACING_ENABLED is not set", "TRACING_SERVICE_", "TRACING_SAMPLING_RATE")
 	}
 	if env["USE_STATSD"] == "" && env["USE_PROMETHEUS"] == "" {
 		log.Warn("nothing is sent to StatsD, which envoyproxy/ratelimit does by default; set USE_PROMETHEUS=true, or USE_STATSD=false")

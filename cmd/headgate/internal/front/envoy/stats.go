@@ -19,6 +19,8 @@ const (
 	// maxCallNames bounds the names that calls, not files, give to counters, and
 	// so the series: five to a name. Further hits count under their rule's name.
 	maxCallNames = 2000
+	// maxRemovedNames bounds the names of rules that are no longer in force.
+	maxRemovedNames = 2000
 	// maxNameBytes bounds the length of such a name.
 	maxNameBytes = 512
 )
@@ -53,19 +55,53 @@ type stats struct {
 	badCalls, degradedCalls atomic.Uint64
 	globalShadows, noDomain atomic.Uint64
 	grpcCalls               atomic.Uint64
-	grpcSeconds             prometheus.Histogram
+	// grpcSeconds is nil if the mapping drops it.
+	grpcSeconds timer
+
+	// mapping is nil for the default names.
+	mapping *metricMapping
 }
 
-func newStats() *stats {
-	return &stats{
-		byName: xsync.NewMap[string, *ruleStats](),
-		grpcSeconds: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name:        "ratelimit_service_response_time_seconds",
-			Help:        "Time to decide a gRPC call.",
-			ConstLabels: prometheus.Labels{"grpc_method": "ShouldRateLimit"},
-			Buckets:     append([]float64{.0001, .00025, .0005, .001, .0025}, prometheus.DefBuckets...),
-		}),
+// timer is a histogram or a summary.
+type timer interface {
+	prometheus.Observer
+	prometheus.Collector
+}
+
+func newStats(mapping *metricMapping) *stats {
+	const help = "Time to decide a gRPC call."
+	buckets := append([]float64{.0001, .00025, .0005, .001, .0025}, prometheus.DefBuckets...)
+	s := &stats{byName: xsync.NewMap[string, *ruleStats](), mapping: mapping}
+	if mapping != nil {
+		s.grpcSeconds = mapping.timer("ratelimit_server.ShouldRateLimit.response_time", help, buckets)
+		return s
 	}
+	s.grpcSeconds = prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name:        "ratelimit_service_response_time_seconds",
+		Help:        help,
+		ConstLabels: prometheus.Labels{"grpc_method": "ShouldRateLimit"},
+		Buckets:     buckets,
+	})
+	return s
+}
+
+// forgetRemovedRules drops the counters that rules do not name, once there are too
+// many. A control plane names its rules after routes, which come and go.
+func (s *stats) forgetRemovedRules(rules *ruleSet) {
+	if s.byName.Size() <= len(rules.rules)+maxCallNames+maxRemovedNames {
+		return
+	}
+	current := map[string]bool{}
+	for _, r := range rules.rules {
+		current[r.path] = true
+	}
+	s.byName.Range(func(name string, _ *ruleStats) bool {
+		if !current[name] {
+			s.byName.Delete(name)
+		}
+		return true
+	})
+	s.callNames.Store(0)
 }
 
 // named returns the counters of a name from the files.
@@ -164,29 +200,50 @@ func (s *stats) serviceCounters() []serviceCounter {
 	}
 }
 
-// print lists every counter under its StatsD name.
-func (s *stats) print(w io.Writer) {
+// counters yields every counter under its StatsD name.
+func (s *stats) counters(yield func(name string, value uint64) bool) {
 	for _, c := range s.serviceCounters() {
-		fmt.Fprintf(w, "%s: %d\n", c.statsd, c.value.Load())
+		if !yield(c.statsd, c.value.Load()) {
+			return
+		}
 	}
 	all := totals(s, func(name string) string { return name })
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		for i, value := range all[name] {
-			fmt.Fprintf(w, "ratelimit.service.rate_limit.%s.%s: %d\n", name, counterNames[i], value)
+			if !yield("ratelimit.service.rate_limit."+name+"."+counterNames[i], value) {
+				return
+			}
 		}
+	}
+}
+
+func (s *stats) print(w io.Writer) {
+	for name, value := range s.counters {
+		fmt.Fprintf(w, "%s: %d\n", name, value)
 	}
 }
 
 // Describe declares nothing, because key2 is on some series of a metric and not on others.
 func (*stats) Describe(chan<- *prometheus.Desc) {}
 
-// Collect labels a name's first three dotted parts, as the original's default mapping does.
+// Collect implements prometheus.Collector.
 func (s *stats) Collect(metrics chan<- prometheus.Metric) {
+	if s.grpcSeconds != nil {
+		s.grpcSeconds.Collect(metrics)
+	}
+	if s.mapping != nil {
+		s.mapping.collect(s, metrics)
+	} else {
+		s.collectByDefault(metrics)
+	}
+}
+
+// collectByDefault labels a name's first three dotted parts, as the original's default mapping does.
+func (s *stats) collectByDefault(metrics chan<- prometheus.Metric) {
 	send := func(name, help string, labels prometheus.Labels, value uint64) {
 		desc := prometheus.NewDesc("ratelimit_service_"+name, help, nil, labels)
 		metrics <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value))
 	}
-	s.grpcSeconds.Collect(metrics)
 	for _, c := range s.serviceCounters() {
 		send(c.prometheus, c.help, c.labels, c.value.Load())
 	}

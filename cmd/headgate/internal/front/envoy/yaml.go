@@ -29,14 +29,18 @@ var (
 // booleans are the spellings of YAML 1.1, which the original reads.
 var booleans = map[string]bool{"true": true, "yes": true, "y": true, "on": true, "false": false, "no": false, "n": false, "off": false}
 
-// reader reads the values of one file as the original would. It uses the same
+// reader reads the values of one document as the original would. It uses the same
 // family of parser, so that files which load there load here. Its methods take
 // nil for a value that is absent.
 type reader struct {
 	yamlwalk.Walker
-	file     string
-	set      *ruleSet // what the file adds to
-	warnings []string
+	// source names the file, or the xDS resource.
+	source  string
+	fromXDS bool
+	// descriptor is the path of the one being read. A resource has no lines, so this locates its faults.
+	descriptor string
+	set        *ruleSet // what the document adds to
+	warnings   []string
 }
 
 // document returns the first document of text, or nil if it has none.
@@ -52,7 +56,13 @@ func (r *reader) document(text []byte) *yaml.Node {
 }
 
 func (r *reader) message(e *yamlwalk.Error) string {
-	return fmt.Sprintf("%s:%d:%d: %s", r.file, e.Line, e.Column, e.Cause)
+	switch {
+	case !r.fromXDS:
+		return fmt.Sprintf("%s:%d:%d: %s", r.source, e.Line, e.Column, e.Cause)
+	case r.descriptor != "":
+		return fmt.Sprintf("%s, descriptor %q: %s", r.source, r.descriptor, e.Cause)
+	}
+	return r.source + ": " + e.Cause
 }
 
 func (r *reader) warn(n *yaml.Node, format string, args ...any) {
