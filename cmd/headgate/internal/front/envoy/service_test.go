@@ -190,7 +190,9 @@ func TestWindowsStartAtMultiplesOfTheirLength(t *testing.T) {
 			f, s := prepare(t, "{domain: mail, descriptors: [{key: k, rate_limit: {requests_per_unit: 1, unit: "+unit+"}}]}", nil)
 			p := &process{settings: s, node: node.New(slog.New(slog.DiscardHandler))}
 			must(t, p.openService(&patient))
-			must(t, p.apply(directory{path: f.dir}.read()))
+			rules, err := p.load(directory{path: f.dir}.read(), p.node.Log)
+			must(t, err)
+			must(t, p.service.use(rules))
 			ask := func(want string, wantReset int64) {
 				t.Helper()
 				response, err := p.service.decide(t.Context(), request("k=v"))
