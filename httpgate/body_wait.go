@@ -49,8 +49,8 @@ type bodyWait struct {
 	endSilence context.CancelFunc
 }
 
-func newBodyWait(x *exchange) *bodyWait {
-	b := &bodyWait{request: x.incoming, described: &x.request, silent: &x.middleware.silentUploads}
+func newBodyWait(x *request) *bodyWait {
+	b := &bodyWait{request: x.incoming, described: &x.Request, silent: &x.middleware.silentUploads}
 	if isRPC(x.incoming) {
 		b.silent = &x.middleware.silentRPCs
 	}

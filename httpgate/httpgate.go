@@ -33,22 +33,22 @@
 //
 // # Parts
 //
-// httpgate.go is a request's way through the middleware, and writer.go its
-// response's. body_wait.go waits for a body to begin, hijack.go follows a hijacked
-// connection, and the cache files apply hot_keys rules.
+// httpgate.go joins net/http to the steps in package exchange, and writer.go is what
+// the handler writes to. body_wait.go waits for a body to begin, and hijack.go
+// follows a hijacked connection.
 package httpgate
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/headgate-go/headgate"
-	"github.com/headgate-go/headgate/hotkey"
+	"github.com/headgate-go/headgate/internal/exchange"
+	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
 	"github.com/headgate-go/headgate/internal/meter"
 	"github.com/headgate-go/headgate/internal/nethttp"
@@ -68,156 +68,128 @@ type Options struct {
 // New returns middleware that passes requests through g. It follows g's policy
 // through updates.
 func New(g *headgate.Gate, o Options) func(http.Handler) http.Handler {
-	log := cmp.Or(o.Logger, slog.Default())
 	m := &middleware{
-		gate:          g,
 		attributes:    o.Attributes,
-		rules:         httprules.NewProvider(log),
-		front:         meter.Front{Protocol: meter.HTTP, Gate: g, Logger: log},
-		responses:     hotkey.New(hotkey.Config{}, (*response).Size),
 		silentUploads: silentStreams{after: 750 * time.Millisecond, admitted: clientSemaphore{size: 1}},
 		silentRPCs:    silentStreams{after: 10 * time.Millisecond, admitted: clientSemaphore{size: 32}},
 	}
+	common := exchange.NewFront(g, cmp.Or(o.Logger, slog.Default()))
 	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) })
+		front := common
+		if owner, ok := next.(nethttp.FrontOwner); ok {
+			front = owner.Front()
+		}
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(front, w, r, next) })
 	}
 }
 
 type middleware struct {
-	gate       *headgate.Gate
 	attributes func(r *http.Request, name string) (string, bool)
-	rules      *httprules.Provider
-	front      meter.Front
-	responses  *hotkey.Cache[*response]
-	outbox     outbox
 
 	// Uploads are rarely streams, whereas gRPC and Connect calls often are.
 	silentUploads, silentRPCs silentStreams
 }
 
-// exchange is what the middleware knows of a request. It is not pooled, because
+// request is what the middleware knows of a request. It is not pooled, because
 // a handler may keep the request's context for ever.
-type exchange struct {
+type request struct {
+	exchange.Exchange
 	middleware *middleware
-	// incoming is the request as it reached the middleware, and request describes it.
+	// incoming is the request as it reached the middleware.
 	incoming *http.Request
-	request  httprules.Request
-	decision headgate.Decision
 	// bodyWait is nil if the request has no body.
 	bodyWait *bodyWait
 }
 
 // Attribute asks Options.Attributes.
-func (x *exchange) Attribute(name string) (string, bool) {
+func (x *request) Attribute(name string) (string, bool) {
 	return x.middleware.attributes(x.incoming, name)
 }
 
-func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	ctx := r.Context()
-	x := &exchange{middleware: m, incoming: r, request: nethttp.Describe(m.rules.For(m.gate.Policy()), r)}
-	httprules.DropReserved(x.request.Header)
-	if err := x.request.Validate(); err != nil {
-		nethttp.RefuseAndDiscard(w, r, x.request.Problem(http.StatusBadRequest, err.Error()))
-		return
-	}
+func (m *middleware) serve(front *exchange.Front, w http.ResponseWriter, r *http.Request, next http.Handler) {
+	x := &request{middleware: m, incoming: r}
+	x.Front = front
+	x.Request = nethttp.Describe(front.Rules(), r)
 	if m.attributes != nil {
-		x.request.Custom = x
+		x.Request.Custom = x
 	}
-	request := headgate.Request{
-		Attributes: &x.request,
-		Preflight:  x.request.IsPreflight(),
-		Within:     m.front.EnclosingPass(ctx, r.RequestURI), // Routers and StripPrefix leave RequestURI alone.
+	if forwarder, ok := next.(nethttp.Forwarder); ok {
+		x.Dropped = forwarder.DroppedHeaders(r)
 	}
-	if x.request.HasBody && r.Body != nil && r.Method != http.MethodConnect { // A tunnel's bytes are no body.
+	if x.Request.HasBody && r.Body != nil && r.Method != http.MethodConnect { // A tunnel's bytes are no body.
 		x.bodyWait = newBodyWait(x)
-		request.Ready = x.bodyWait.ready
+		x.Ready = x.bodyWait.ready
 		defer x.bodyWait.finish()
 	}
-	isWrite := x.request.IsWrite()
-	if !isWrite && x.request.IsCacheable() {
-		request.Item = x.request.Item()
-	}
-
-	call := m.gate.Begin(request)
-	var cache cacheResult
-	if request.Item != "" {
-		cache.found, cache.err = httprules.Lookup(ctx, call, m.responses, &x.request, nethttp.DroppedHeaders(next, r))
-	}
-	x.decision = call.Admit(ctx)
-	if x.decision.Allowed {
-		a := x.start(w, call.Pass)
-		if isWrite {
-			a.writer.changedItem = x.request.Item()
-		}
-		a.run(next, &cache)
-		return
-	}
-
-	request.Within.Yield() // or the shedder would take our own denial for the handler's overload
-	if x.bodyWait != nil && x.bodyWait.err != nil {
+	switch {
+	case x.Admit(r.Context()):
+		x.run(w, next)
+	case x.bodyWait != nil && x.bodyWait.err != nil:
 		x.bodyWait.refuse(w)
-		return
+	default:
+		nethttp.RefuseAndDiscard(w, r, x.Refusal())
 	}
-	nethttp.RefuseAndDiscard(w, r, x.request.Denial(&x.decision))
-}
-
-// cacheResult is what the hot-key stage made of a request.
-type cacheResult struct {
-	found hotkey.Result[*response]
-	err   error
 }
 
 // admitted is what the handler of an admitted request gets, in one allocation.
 type admitted struct {
+	x       *request
+	next    http.Handler
+	client  client
 	writer  responseWriter
 	request http.Request
 	body    requestBody
+
+	// cancel ends the handler's context. Only some requests for an upgrade have it.
+	cancel context.CancelFunc
+	// releaseConn ends the hold of a hijacked connection on the request's slots.
+	releaseConn func()
 }
 
-// start begins to meter the request.
-func (x *exchange) start(client http.ResponseWriter, pass headgate.Pass) *admitted {
-	a := &admitted{writer: responseWriter{ResponseWriter: client, x: x}}
-	w, r := &a.writer, x.incoming
-	w.meter.Start(r.Context(), &x.middleware.front, pass, r.RequestURI)
-	var ctx context.Context = &w.meter
+// run answers an admitted request, from the cache or the handler, and settles it.
+func (x *request) run(w http.ResponseWriter, next http.Handler) {
+	a := &admitted{x: x, next: next, client: client{Writer: nethttp.Writer{ResponseWriter: w}, x: x}}
+	x.Start(x.incoming.Context())
+	var ctx context.Context = &x.Meter
 	// The server does not notice when the client of a hijacked connection has gone.
 	// In protocols other than WebSocket, such as Docker's attach, a client may stop
 	// sending and go on listening, so those are cancelled only to free a slot.
-	if upgrade := r.Header["Upgrade"]; len(upgrade) > 0 && (strings.EqualFold(upgrade[0], "websocket") || pass.Holds()) {
-		ctx, w.cancel = context.WithCancel(ctx)
+	if upgrade := x.incoming.Header["Upgrade"]; len(upgrade) > 0 && (strings.EqualFold(upgrade[0], "websocket") || x.Pass.Holds()) {
+		ctx, a.cancel = context.WithCancel(ctx)
+		defer a.cancel()
 	}
-	a.request = *r.WithContext(ctx)
-	if r.Body != nil && r.Body != http.NoBody {
-		a.body = requestBody{ReadCloser: r.Body, meter: &w.meter}
-		a.request.Body = &a.body
-	}
-	return a
-}
-
-// run answers the request, from the cache or the handler, and settles it.
-func (a *admitted) run(next http.Handler, cache *cacheResult) {
-	w, r, x := &a.writer, &a.request, a.writer.x
 	returned := false
 	defer func() {
 		// The server removes the temporary files of the request that it knows.
-		if r.MultipartForm != nil {
-			x.incoming.MultipartForm = r.MultipartForm
+		if form := a.request.MultipartForm; form != nil {
+			x.incoming.MultipartForm = form
 		}
-		w.finish(returned)
+		if !returned && a.releaseConn != nil {
+			a.releaseConn() // After a panic nobody can be relied on to close it.
+		}
 	}()
-	switch {
-	case errors.Is(cache.err, hotkey.ErrPanicked):
-		nethttp.Refuse(w, x.request.Problem(http.StatusInternalServerError, "the read that this request was waiting for failed"))
-	case cache.err != nil:
-		nethttp.Refuse(w, x.request.Problem(http.StatusGatewayTimeout, "the request ended while it was waiting for another's read"))
-	case cache.found.Source.Shared():
-		serveShared(w, &cache.found)
-	case cache.found.Source == hotkey.Miss || cache.found.Fill != nil:
-		serveMiss(w, r, next, &cache.found)
-	default:
-		next.ServeHTTP(w, r)
-	}
+	x.Serve(ctx, &a.client, a)
 	returned = true
+}
+
+// Serve implements exchange.Backend, with the handler.
+func (a *admitted) Serve(ctx context.Context, to exchange.Writer, whole bool) {
+	w, r := &a.writer, &a.request
+	if whole {
+		// The handler may be called again, and this call's goroutines may outlive it.
+		w = new(responseWriter)
+		r = a.x.incoming.Clone(ctx)
+		r.Method = http.MethodGet
+		httprules.AskForWhole(header.Map(r.Header))
+	} else {
+		*r = *a.x.incoming.WithContext(ctx)
+	}
+	*w = responseWriter{Writer: to, admitted: a, ctx: ctx}
+	if r.Body != nil && r.Body != http.NoBody {
+		a.body = requestBody{ReadCloser: r.Body, meter: &a.x.Meter}
+		r.Body = &a.body
+	}
+	a.next.ServeHTTP(w, r)
 }
 
 // ReportRows adds to the rows that the request of ctx has read or written,

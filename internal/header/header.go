@@ -50,20 +50,27 @@ func (m Map) Set(name string, lines ...string) { m[name] = lines }
 // Del implements Fields.
 func (m Map) Del(name string) { delete(m, name) }
 
-// All yields the name and lines of each field. For a Map it does not allocate.
+// All yields the name and lines of each field. For a Map or a List it does not allocate.
 func All(h Fields) iter.Seq2[string, []string] {
 	return func(yield func(string, []string) bool) {
-		if m, ok := h.(Map); ok {
-			for name, lines := range m {
+		switch h := h.(type) {
+		case *List:
+			for _, f := range h.fields {
+				if f.name != "" && !yield(f.name, f.lines) {
+					return
+				}
+			}
+		case Map:
+			for name, lines := range h {
 				if !yield(name, lines) {
 					return
 				}
 			}
-			return
-		}
-		for _, name := range h.Names() {
-			if !yield(name, h.Values(name)) {
-				return
+		default:
+			for _, name := range h.Names() {
+				if !yield(name, h.Values(name)) {
+					return
+				}
 			}
 		}
 	}
@@ -80,9 +87,32 @@ func Get(h Fields, name string) string {
 // Has reports whether h has a field, even an empty one.
 func Has(h Fields, name string) bool { return len(h.Values(name)) > 0 }
 
+// Set replaces a field with a copy of lines. Unlike a call through the interface,
+// it allocates nothing for a List.
+func Set(h Fields, name string, lines ...string) {
+	if l, ok := h.(*List); ok {
+		l.Set(name, lines...)
+		return
+	}
+	h.Set(name, append([]string(nil), lines...)...)
+}
+
 // Add appends lines to a field.
 func Add(h Fields, name string, lines ...string) {
+	if l, ok := h.(*List); ok {
+		for _, line := range lines {
+			l.Add(name, line)
+		}
+		return
+	}
 	h.Set(name, slices.Concat(h.Values(name), lines)...)
+}
+
+// Clear deletes every field.
+func Clear(h Fields) {
+	for name := range All(h) {
+		h.Del(name)
+	}
 }
 
 // Clone returns a copy of h that shares no slice with it.

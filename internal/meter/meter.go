@@ -252,6 +252,13 @@ func (m *Meter) IfStillStreaming(leave func(*Meter)) {
 	}
 }
 
+// HasTimers reports whether m has started a timer, which may fire even after End.
+func (m *Meter) HasTimers() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.slowTimer != nil || m.streamTimer != nil
+}
+
 // Hold puts settlement off, past End, until release is called.
 func (m *Meter) Hold() (release func()) {
 	m.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/headgate-go/headgate/internal/exchange"
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
 )
@@ -23,13 +24,21 @@ type Forwarder interface {
 	DroppedHeaders(r *http.Request) []string
 }
 
-// DroppedHeaders returns what h drops from r, if h is a Forwarder.
-func DroppedHeaders(h http.Handler, r *http.Request) []string {
-	if forwarder, ok := h.(Forwarder); ok {
-		return forwarder.DroppedHeaders(r)
-	}
-	return nil
-}
+// FrontOwner is a handler that also gets requests which have not passed through
+// the middleware. The middleware uses its Front, so that all share one cache.
+type FrontOwner interface{ Front() *exchange.Front }
+
+// Writer is the [exchange.Client] of a ResponseWriter.
+type Writer struct{ http.ResponseWriter }
+
+// Fields implements exchange.Writer.
+func (w Writer) Fields() header.Fields { return header.Map(w.Header()) }
+
+// FlushError implements exchange.Writer.
+func (w Writer) FlushError() error { return http.NewResponseController(w.ResponseWriter).Flush() }
+
+// BufferSize implements exchange.Client.
+func (Writer) BufferSize() int64 { return ServerBuffer }
 
 // Describe returns the description of r, which shares its URL and header.
 func Describe(rules *httprules.Rules, r *http.Request) httprules.Request {

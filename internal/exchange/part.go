@@ -1,8 +1,9 @@
-package httpgate
+package exchange
 
 import (
 	"errors"
 	"net/http"
+	"slices"
 
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
@@ -14,7 +15,7 @@ var errUnwanted = errors.New("httpgate: the client asked for no more of this res
 // asked for: the header alone, a range, or 304, 412 or 416. The header goes out
 // with the first bytes, a flush or the end, by when the length may be known.
 type partWriter struct {
-	http.ResponseWriter
+	Writer
 	request *httprules.Request
 	// length is that of the whole body, or -1.
 	length int64
@@ -30,20 +31,17 @@ type partWriter struct {
 	stopped, retry bool
 }
 
-func newPartWriter(w http.ResponseWriter, r *httprules.Request) *partWriter {
-	return &partWriter{ResponseWriter: w, request: r, length: -1, left: -1}
+func newPartWriter(w Writer, r *httprules.Request) *partWriter {
+	return &partWriter{Writer: w, request: r, length: -1, left: -1}
 }
 
-// Unwrap serves http.ResponseController.
-func (w *partWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
 func (w *partWriter) WriteHeader(status int) {
-	if isInterim(status) {
-		w.ResponseWriter.WriteHeader(status)
+	if IsInterim(status) {
+		w.Writer.WriteHeader(status)
 		return
 	}
 	w.status = status
-	w.length = httprules.ContentLength(header.Map(w.Header()))
+	w.length = httprules.ContentLength(w.Fields())
 }
 
 func (w *partWriter) Write(p []byte) (int, error) {
@@ -59,7 +57,7 @@ func (w *partWriter) Write(p []byte) (int, error) {
 		w.left -= int64(len(part))
 	}
 	if len(part) > 0 {
-		if _, err := w.ResponseWriter.Write(part); err != nil {
+		if _, err := w.Writer.Write(part); err != nil {
 			return 0, err
 		}
 	}
@@ -72,7 +70,7 @@ func (w *partWriter) FlushError() error {
 	if w.retry {
 		return errUnwanted
 	}
-	return http.NewResponseController(w.ResponseWriter).Flush()
+	return w.Writer.FlushError()
 }
 
 // satisfied reports whether the client has all that it asked for.
@@ -97,13 +95,17 @@ func (w *partWriter) start(first []byte) {
 		w.left = 0
 		return
 	}
-	h := w.Header()
-	// The server would guess the type from the body, of which it will see only a part.
-	if _, stated := h["Content-Type"]; !stated && len(first) > 0 && len(h["Content-Encoding"]) == 0 {
-		h.Set("Content-Type", http.DetectContentType(first))
-	}
-	part := w.request.SelectPart(header.Map(h), w.status, w.length)
+	stateType(w.Fields(), first)
+	part := w.request.SelectPart(w.Fields(), w.status, w.length)
 	w.skip = part.Offset
 	w.left = part.Length
-	w.ResponseWriter.WriteHeader(part.Status)
+	w.Writer.WriteHeader(part.Status)
+}
+
+// stateType guesses a missing Content-Type from the start of the body. The server
+// would do so too, but will see only a part. A field with no lines asks for no guess.
+func stateType(h header.Fields, first []byte) {
+	if len(first) > 0 && !header.Has(h, "Content-Encoding") && !slices.Contains(h.Names(), "Content-Type") {
+		h.Set("Content-Type", http.DetectContentType(first))
+	}
 }

@@ -1,7 +1,6 @@
-package httpgate
+package exchange
 
 import (
-	"net/http"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -9,7 +8,7 @@ import (
 
 // stalledClient takes a body only once it is closed.
 type stalledClient struct {
-	http.ResponseWriter
+	Writer
 	resume chan struct{}
 }
 
