@@ -20,6 +20,7 @@ func loadMapping(path string, log *slog.Logger) *metricMapping {
 		return nil
 	}
 	m := new(metricMapping)
+	m.mapper.Logger = slog.New(slog.DiscardHandler) // It warns of old spellings, which Envoy Gateway's file has.
 	if err := m.mapper.InitFromFile(path); err != nil {
 		log.Warn("ignoring PROMETHEUS_MAPPER_YAML, so metrics have the names of the default mapping", "error", err)
 		return nil
