@@ -30,6 +30,7 @@ const (
 
 // membership is this node's part in the fleet, and what it knows of the rest.
 type membership struct {
+	outbox
 	self     description
 	policy   atomic.Pointer[string]
 	secretID atomic.Pointer[string]
@@ -53,6 +54,8 @@ type description struct {
 	Secret string `json:"secret,omitempty"`
 	// Tickets is the latest format of tickets that the node reads, or zero for the first.
 	Tickets int `json:"tickets,omitempty"`
+	// Reports says that the node publishes summaries.
+	Reports bool `json:"reports,omitempty"`
 }
 
 // snapshot is what the last answered heartbeat said.
@@ -63,6 +66,8 @@ type snapshot struct {
 	roster  string
 	members []store.Member
 	tickets int // the latest format that all members read
+	// question is what a node has lately asked of all.
+	question string
 	// nodes is len(members), but does not fall before rejoinUntil.
 	nodes       int
 	rejoinUntil time.Time
@@ -92,6 +97,8 @@ func (m *membership) FleetKey() [32]byte      { return m.snapshot.Load().key }
 func (m *membership) Members() []store.Member { return slices.Clone(m.snapshot.Load().members) }
 
 func (m *membership) TicketVersion() int { return m.snapshot.Load().tickets }
+
+func (m *membership) LastHeartbeat() time.Time { return m.snapshot.Load().at }
 
 func (m *membership) Version() int64 { return m.snapshot.Load().version }
 
@@ -131,12 +138,13 @@ func (b *backend) heartbeat() error {
 	old, self := b.snapshot.Load(), b.self
 	self.Policy = *b.policy.Load()
 	self.Secret = *b.secretID.Load()
-	text, _ := json.Marshal(self) // strings and a number never fail
-	reply, err := b.run(b.beating, heartbeatScript, self.ID, string(text), string(old.key[:]), old.roster).ToArray()
+	self.Reports = b.reports.Load()
+	text, _ := json.Marshal(self) // plain fields never fail
+	reply, err := b.run(b.beating, heartbeatScript, self.ID, string(text), string(old.key[:]), old.roster, b.takeSummary()).ToArray()
 	if err != nil {
 		return err
 	}
-	if len(reply) != 5 {
+	if len(reply) != 6 {
 		return errReply
 	}
 	key, _ := reply[0].ToString()
@@ -149,6 +157,7 @@ func (b *backend) heartbeat() error {
 	v.version = version
 	v.replaced = make(chan struct{})
 	v.roster, _ = reply[2].ToString()
+	v.question, _ = reply[5].ToString()
 	copy(v.key[:], key)
 	if len(listed) > 0 {
 		v.members, v.tickets = b.readMembers(listed)
@@ -174,7 +183,7 @@ func (m *membership) readMembers(listed []string) (members []store.Member, ticke
 	for i, text := range listed {
 		var d description
 		_ = json.Unmarshal([]byte(text), &d) // a node that cannot be read still counts
-		members[i] = store.Member{ID: d.ID, Host: d.Host, Zone: d.Zone, PolicyHash: d.Policy, SecretID: d.Secret, Self: d.ID == m.self.ID}
+		members[i] = store.Member{ID: d.ID, Host: d.Host, Zone: d.Zone, PolicyHash: d.Policy, SecretID: d.Secret, Self: d.ID == m.self.ID, Reports: d.Reports}
 		tickets = min(tickets, max(d.Tickets, 1))
 	}
 	slices.SortFunc(members, func(a, b store.Member) int {

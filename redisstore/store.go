@@ -25,6 +25,7 @@
 //	sender.go, link.go       a batch's round trip, and the connection that it takes
 //	breaker.go, timeout.go   when a server counts as down, and when it is back
 //	fleet.go                 heartbeats, and the document of run-time changes
+//	summaries.go             what nodes tell each other of their traffic
 //	format.go, lua/          the stored format, and the scripts that mirror package bucket
 //
 // Lock order: the backend's mutex, then a server's. In a failover the old primary's

@@ -12,12 +12,15 @@ import (
 // are, and one shared document of run-time changes.
 type Fleet interface {
 	Backend
+	Summaries
 	// Announce sets the policy hash that this node's heartbeats carry.
 	Announce(policyHash string)
 	// AnnounceSecret sets what they carry to tell this node's secret from another.
 	AnnounceSecret(id string)
 	// Members returns the live nodes as of the last answered heartbeat.
 	Members() []Member
+	// LastHeartbeat returns when that was, or zero if none has been answered.
+	LastHeartbeat() time.Time
 	// TicketVersion returns the latest format of tickets that all of them read.
 	TicketVersion() int
 	// Shards returns what this node has seen of each shard.
@@ -47,6 +50,8 @@ type Member struct {
 	// SecretID is empty if the node has announced none.
 	SecretID string
 	Self     bool
+	// Reports says that it publishes summaries. Go programs and older releases do not.
+	Reports bool
 }
 
 // Shard is a primary, as one node sees it.

@@ -6,19 +6,23 @@
 --   node:ID   when the node counts as gone, and its description
 --   roster    a stamp that changes whenever the list of nodes does
 --   sweep     the earliest time at which a node can have expired
+-- and the fields of summaries.lua.
 --
 -- Nodes are listed only for a caller whose stamp is old, so a steady fleet of
 -- any size costs each node the same.
 
 -- A node survives two lost heartbeats, and its fleet's key a day without nodes.
 local NODE_LIFE, FLEET_LIFE_MS = 3.5e6, '86400000'
+-- A question is passed on for long enough that every live node hears it.
+local QUESTION_LIFE = 2 * NODE_LIFE
 
 local fleet, self = KEYS[1], 'node:' .. ARGV[1]
-local description, offered_key, known_roster = ARGV[2], ARGV[3], ARGV[4]
+local description, offered_key, known_roster, summary = ARGV[2], ARGV[3], ARGV[4], ARGV[5] or ''
 local time = redis.call('TIME')
 local now = time[1] * 1e6 + time[2]
-local stored = redis.call('HMGET', fleet, 'key', 'version', 'roster', 'sweep', self)
+local stored = redis.call('HMGET', fleet, 'key', 'version', 'roster', 'sweep', self, 'question')
 local key, version, roster, sweep, before = stored[1], stored[2], stored[3], stored[4], stored[5]
+local asked = stored[6] and now - struct.unpack('>d', stored[6]) < QUESTION_LIFE
 
 -- A time too far ahead was written before the clock was set back.
 local function due(instant)
@@ -27,6 +31,9 @@ end
 
 key = key or offered_key
 redis.call('HSET', fleet, self, struct.pack('>d', now + NODE_LIFE) .. description, 'key', key)
+if summary ~= '' then
+  redis.call('HSET', fleet, 'summary:' .. ARGV[1], struct.pack('>d', now) .. summary)
+end
 if not version then
   redis.call('PEXPIRE', fleet, FLEET_LIFE_MS)
 end
@@ -54,4 +61,4 @@ if changed or roster ~= known_roster or due(tonumber(sweep or 0)) then
   redis.call('HSET', fleet, 'roster', roster, 'sweep', string.format('%d', sweep))
 end
 
-return { key, version or '0', roster, before and 1 or 0, descriptions }
+return { key, version or '0', roster, before and 1 or 0, descriptions, asked and string.sub(stored[6], 9) or '' }
