@@ -177,6 +177,7 @@ func (p Pass) Done(u Usage) {
 	}
 	place.Done(shedOutcomes[u.outcome()])
 	if c.stage == decided {
+		c.countFailure(&u)
 		c.settle(&u)
 	}
 	c.recycle()

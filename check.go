@@ -155,7 +155,7 @@ func countAsOne(calls []*call, decisions []Decision) {
 	}
 	shadowed := false
 	for _, c := range calls {
-		shadowed = c.countLimits(joint.Allowed) || shadowed
+		shadowed = c.countLimits(&joint) || shadowed
 	}
 	calls[0].countRequest(&joint, shadowed)
 }

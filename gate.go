@@ -51,12 +51,13 @@ type Gate struct {
 	calls   sync.Pool
 	started time.Time
 
-	totals    totals
-	stripe    atomic.Uint32
-	estimates estimates
-	pending   pendingDebits
-	overflow  overflowLog
-	warned    struct{ shedding, hotKeys atomic.Bool }
+	totals      totals
+	stripe      atomic.Uint32
+	bottlenecks bottlenecks
+	estimates   estimates
+	pending     pendingDebits
+	overflow    overflowLog
+	warned      struct{ shedding, hotKeys atomic.Bool }
 
 	// mu serialises changes of the rules. Requests never take it.
 	mu             sync.Mutex

@@ -1,6 +1,8 @@
 package headgate
 
 import (
+	"cmp"
+	"net/http"
 	"sync/atomic"
 
 	"github.com/headgate-go/headgate/policy"
@@ -47,6 +49,8 @@ type ClassStats struct {
 	Allowed, Limited, Shed uint64
 	// ShadowLimited is the part of Allowed that a limit in shadow mode would have denied.
 	ShadowLimited uint64
+	// Failed is the part of Allowed whose work ended in an error or a timeout, such as a 5xx.
+	Failed uint64
 }
 
 const (
@@ -66,9 +70,9 @@ type limitCounters struct {
 }
 
 type totals [stripes]struct {
-	classes  [classes]struct{ allowed, limited, shed, shadowLimited atomic.Uint64 }
+	classes  [classes]struct{ allowed, limited, shed, shadowLimited, failed atomic.Uint64 }
 	degraded atomic.Uint64
-	_        [56]byte
+	_        [24]byte
 }
 
 // reportShed tells Options.OnDenial of a request that was shed, or would have been.
@@ -81,12 +85,12 @@ func (c *call) reportShed(shadow bool) {
 
 // count adds a decided call to the counters, and reports its denials.
 func (c *call) count(d *Decision) {
-	c.countRequest(d, c.countLimits(d.Allowed))
+	c.countRequest(d, c.countLimits(d))
 }
 
 // countLimits counts each limit's decision, and reports whether one in shadow
 // mode would have denied the request.
-func (c *call) countLimits(allowed bool) (shadowed bool) {
+func (c *call) countLimits(d *Decision) (shadowed bool) {
 	// A limit counts a request once, however many of its keys it was charged under.
 	var last *atomic.Uint64
 	limits := c.limits
@@ -102,10 +106,13 @@ func (c *call) countLimits(allowed bool) (shadowed bool) {
 		}
 		counter := &n.allowed
 		switch {
-		case decision.Allowed && allowed:
-		case decision.Allowed:
+		case decision.Allowed && d.Allowed:
+		case decision.Allowed && !c.isBottleneck(m, d):
 			continue
 		case m.rule.shadow:
+			if d.Allowed {
+				c.noteBottleneck(m)
+			}
 			shadowed = true
 			counter = &n.shadowDenied
 		default:
@@ -116,7 +123,7 @@ func (c *call) countLimits(allowed bool) (shadowed bool) {
 		}
 		counter.Add(1)
 		last = counter
-		if !decision.Allowed {
+		if counter != &n.allowed {
 			c.reportDenial(m)
 		}
 	}
@@ -126,7 +133,8 @@ func (c *call) countLimits(allowed bool) (shadowed bool) {
 func (c *call) reportDenial(m *matchedLimit) {
 	if onDenial := c.gate.options.OnDenial; onDenial != nil {
 		key := c.gate.node.Conceal(m.key)
-		onDenial(Denial{Limit: m.rule.Name, Reason: m.charge.Decision.Reason, Shadow: m.rule.shadow, Class: c.class.Class, Key: key, encoded: m.hit.Key})
+		reason := cmp.Or(m.charge.Decision.Reason, RateLimited) // A bottleneck in shadow mode has none.
+		onDenial(Denial{Limit: m.rule.Name, Reason: reason, Shadow: m.rule.shadow, Class: c.class.Class, Key: key, encoded: m.hit.Key})
 	}
 }
 
@@ -149,6 +157,14 @@ func (c *call) countRequest(d *Decision, shadowed bool) {
 		class.shed.Add(1)
 	case d.Reason != Canceled:
 		class.limited.Add(1)
+	}
+}
+
+// countFailure leaves out a backend's own 429, which is an answer to that caller.
+func (c *call) countFailure(u *Usage) {
+	outcome := u.outcome()
+	if !c.nested && (outcome == Failed || outcome == Overloaded && u.Status != http.StatusTooManyRequests) {
+		c.gate.totals[c.stripe].classes[c.class.Class].failed.Add(1)
 	}
 }
 
@@ -176,6 +192,7 @@ func (g *Gate) Stats() Stats {
 			sum.Allowed += n.allowed.Load()
 			sum.Limited += n.limited.Load()
 			sum.Shed += n.shed.Load()
+			sum.Failed += n.failed.Load()
 			sum.ShadowLimited += n.shadowLimited.Load()
 		}
 	}
