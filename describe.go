@@ -16,7 +16,7 @@ func (c *call) describe(d *Decision) {
 	limits := c.limits
 	for i := range limits {
 		m := &limits[i]
-		if m.rule.shadow || !m.isDecided() {
+		if m.rule.shadow || !m.isDecided() || m.onlyCounts() && m.took() {
 			continue
 		}
 		decision := &m.charge.Decision

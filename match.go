@@ -90,6 +90,7 @@ func (c *call) addOverridden(rule *limitRule, hit *policy.Hit, key limit.Key) {
 			c.addLimit(rule, q, hit, key)
 		}
 	}
+	c.addCounter(rule, hit, key, first)
 }
 
 func (g *Gate) fingerprint(encoded []byte) limit.Key {

@@ -15,6 +15,8 @@ import (
 type quota struct {
 	*Quota
 	limiter *engine.Limiter
+	// counter is set on the own quota of a limit that keeps its usage: see addCounter.
+	counter *quota
 }
 
 // unlimited is the quota of a request that an override exempts.
@@ -69,7 +71,7 @@ func (g *Gate) setQuotas(rule *limitRule) error {
 	for i, index := range indexes {
 		rule.overrides[index] = rule.newQuota(limit.Config(overrides[i].Config), overridden[i])
 	}
-	return nil
+	return rule.setCounter()
 }
 
 // overrideKey adds an override that was made at run time, unless it does not suit the limit.
@@ -95,7 +97,7 @@ func (r *limitRule) overrideKey(o Override) {
 }
 
 func (r *limitRule) newQuota(c limit.Config, l *engine.Limiter) *quota {
-	return &quota{&Quota{Name: r.Name, Unit: r.Unit, Algorithm: c.Algorithm, Rate: c.Rate, Burst: c.Burst, Concurrent: c.Concurrent}, l}
+	return &quota{Quota: &Quota{Name: r.Name, Unit: r.Unit, Algorithm: c.Algorithm, Rate: c.Rate, Burst: c.Burst, Concurrent: c.Concurrent}, limiter: l}
 }
 
 // namesRoute reports whether m looks at what a request asks for. An attribute of

@@ -41,6 +41,14 @@ type Config struct {
 	// EpochWeeks starts weekly windows at multiples of the period since the
 	// Unix epoch, a Thursday, instead of on Monday.
 	EpochWeeks bool
+
+	// TimeZone is the IANA name of the zone by whose clocks a FixedWindow starts, such
+	// as "Asia/Tokyo". The default is UTC. Changing it keeps what keys have used. A
+	// program that runs without the system's zone files must import time/tzdata.
+	TimeZone string `json:",omitzero"`
+	// KeepUsage keeps a FixedWindow's usage readable through the next window: see
+	// Limiter.Usage. Such a limit takes no leases.
+	KeepUsage bool `json:",omitzero"`
 }
 
 // Resolve returns c with its defaults filled in, or says what is wrong with it.
@@ -58,7 +66,7 @@ const (
 	MaxPeriod = engine.MaxPeriod
 )
 
-// Periods longer than an hour. As fixed windows they follow the UTC calendar:
+// Periods longer than an hour. As fixed windows they follow the calendar:
 // a week starts on Monday, and a month on the first.
 const (
 	Day  = engine.Day
@@ -88,7 +96,7 @@ type Algorithm = engine.Algorithm
 const (
 	// TokenBucket ("token_bucket") refills steadily and allows a burst.
 	TokenBucket Algorithm = engine.TokenBucket
-	// FixedWindow ("fixed_window") allows N in each period, aligned to UTC.
+	// FixedWindow ("fixed_window") allows N in each period, aligned to Config.TimeZone.
 	FixedWindow Algorithm = engine.FixedWindow
 	// SlidingWindow ("sliding_window") allows N in any period.
 	SlidingWindow Algorithm = engine.SlidingWindow

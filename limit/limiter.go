@@ -83,6 +83,33 @@ func (l *Limiter) Peek(ctx context.Context, key string) Decision {
 // Reset refills key's bucket. Other nodes may remember a denial for a second more.
 func (l *Limiter) Reset(ctx context.Context, key string) error { return l.inner().Reset(ctx, key) }
 
+// Usage is what a key has used of a window.
+type Usage struct {
+	// Used is of the current window, from Start to End. For a SlidingWindow that is
+	// the period up to now. Previous is of the window before, from PreviousStart to
+	// Start. Without Config.KeepUsage, Previous and PreviousStart are zero.
+	Used, Previous            float64
+	Start, End, PreviousStart time.Time
+	// Approximate means that Used may include other nodes' unspent leases, or that a
+	// node without a store has run out of room under Options.MaxKeys.
+	Approximate bool
+}
+
+// Errors of Limiter.Usage.
+var (
+	// ErrNoWindow is for a token bucket or a concurrency limit.
+	ErrNoWindow = engine.ErrNoWindow
+	// ErrUsageUnknown means that the store did not answer.
+	ErrUsageUnknown = engine.ErrUsageUnknown
+)
+
+// Usage returns what key has used on all nodes together. It is never a guess: if the
+// store cannot be asked, it is an error.
+func (l *Limiter) Usage(ctx context.Context, key string) (Usage, error) {
+	u, err := l.inner().Usage(ctx, key)
+	return Usage(u), err
+}
+
 // Decision is one limit's answer for one key.
 type Decision struct {
 	Allowed bool

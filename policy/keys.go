@@ -95,6 +95,8 @@ var limitKeys = keys[Limit]{
 	"status": func(d *decoder, n *yaml.Node, l *Limit) {
 		l.Status = int(positive(d, n, d.whole(n), "the default is 429"))
 	},
+	"time_zone":     func(d *decoder, n *yaml.Node, l *Limit) { l.TimeZone = d.word(n) },
+	"keep_usage":    func(d *decoder, n *yaml.Node, l *Limit) { l.KeepUsage = d.boolean(n) },
 	"expected_keys": func(d *decoder, n *yaml.Node, l *Limit) { l.ExpectedKeys = d.whole(n) },
 	"overrides":     func(d *decoder, n *yaml.Node, l *Limit) { l.Overrides = decodeList(d, n, overrideKeys.decode) },
 }

@@ -188,6 +188,8 @@ func (r *resolver) concurrency(at field, l *Limit) {
 	refuse("algorithm", l.Algorithm != "")
 	refuse("max_delay", l.MaxDelay != 0)
 	refuse("expected_keys", l.ExpectedKeys != 0)
+	refuse("time_zone", l.TimeZone != "")
+	refuse("keep_usage", l.KeepUsage)
 	refuse("unit", l.Unit != Requests)
 	refuse("count_status", len(l.CountStatus) > 0)
 }
@@ -198,6 +200,18 @@ func (r *resolver) rate(at field, l *Limit) {
 	r.check(at.key("rate"), err)
 	r.require(l.Burst == 0 || plain.Algorithm == limit.TokenBucket, at.key("burst"),
 		"only a token bucket has a burst, and this limit is a %s; remove burst, or set algorithm: token_bucket", plain.Algorithm)
+	needsFixedWindow := func(key string, given bool) {
+		r.require(!given || plain.Algorithm == limit.FixedWindow, at.key(key),
+			"%s is for a fixed window, and this limit is a %s; remove it, or set algorithm: fixed_window", key, plain.Algorithm)
+	}
+	needsFixedWindow("time_zone", l.TimeZone != "")
+	needsFixedWindow("keep_usage", l.KeepUsage)
+	plain.TimeZone = l.TimeZone
+	_, err = plain.Resolve()
+	r.check(at.key("time_zone"), err)
+	if l.TimeZone == "UTC" {
+		l.TimeZone = "" // Stating a default does not change the Hash.
+	}
 }
 
 func (r *resolver) origins(at field, origins []string) {

@@ -68,7 +68,7 @@ func scriptFor(op *store.Op) *script {
 	switch {
 	case op.Kind == store.Slots:
 		return slotsScript
-	case op.Kind == store.Reset:
+	case op.Kind == store.Reset && !op.Rule.KeepUsage:
 		return resetScript
 	case op.Rule.Algorithm == bucket.SlidingWindow:
 		return slidingScript
@@ -78,10 +78,20 @@ func scriptFor(op *store.Op) *script {
 }
 
 // appendRequest packs op as its script unpacks it. One binary argument costs
-// Redis far less than a dozen numbers in text, and loses no digits.
-func appendRequest(b []byte, op *store.Op, d *digest, onReplica bool) []byte {
-	switch op.Kind {
-	case store.Rate:
+// Redis far less than a dozen numbers in text, and loses no digits. calendar is
+// where op's calendar starts in the next argument, counting from one, or zero.
+func appendRequest(b []byte, op *store.Op, d *digest, onReplica bool, calendar int) []byte {
+	switch scriptFor(op) {
+	case slotsScript:
+		h := &op.Hold
+		b = appendDoubles(b, float64(h.Seq), float64(h.Limit), float64(h.Keep), float64(h.Want),
+			float64(h.TTL), float64(op.Now))
+		b = append(binary.BigEndian.AppendUint64(b, h.Holder), bit(onReplica))
+	case resetScript:
+		if packed(op) {
+			b = append(b, d[:fieldBytes]...)
+		}
+	default:
 		r, c := &op.Rule, &op.Change
 		b = appendDoubles(b, r.N, float64(r.Period), r.Capacity, float64(r.Origin),
 			c.Refund, float64(c.RefundAt), c.Debit, c.Need, c.Overdraft, c.Spare, float64(op.Now))
@@ -89,17 +99,27 @@ func appendRequest(b []byte, op *store.Op, d *digest, onReplica bool) []byte {
 		b = append(b, d[:fieldBytes]...)
 		b = binary.LittleEndian.AppendUint16(b, uint16(op.ID.Quota))
 		b = appendDoubles(b, op.Previous.Rate, float64(sinceChange(op)))
-	case store.Slots:
-		h := &op.Hold
-		b = appendDoubles(b, float64(h.Seq), float64(h.Limit), float64(h.Keep), float64(h.Want),
-			float64(h.TTL), float64(op.Now))
-		b = append(binary.BigEndian.AppendUint64(b, h.Holder), bit(onReplica))
-	case store.Reset:
-		if packed(op) {
-			b = append(b, d[:fieldBytes]...)
-		}
+		b = binary.LittleEndian.AppendUint16(b, uint16(calendar))
 	}
 	return b
+}
+
+// needsCalendar reports whether op is about a fixed window's time zone or usage.
+func needsCalendar(op *store.Op) bool {
+	r := &op.Rule
+	return r.Algorithm == bucket.FixedWindow && (r.Zone != nil || r.KeepUsage || op.Kind == store.Usage)
+}
+
+// appendCalendar packs the bounds of the last window, this one and the next two,
+// since Redis knows no time zones. Redis's own clock then chooses among them.
+func appendCalendar(b []byte, op *store.Op) []byte {
+	start, _ := op.Rule.Window(cmp.Or(op.Now, time.Now().UnixMicro()))
+	bound, _ := op.Rule.Window(start - 1)
+	for range 5 {
+		b = appendDoubles(b, float64(bound))
+		bound = op.Rule.WindowEnd(bound)
+	}
+	return append(b, bit(op.Rule.KeepUsage), byte(op.Kind))
 }
 
 // sinceChange returns the microseconds since op's numbers changed. Unlike an
@@ -154,6 +174,11 @@ func decode(c *store.Call, reply doubles) error {
 				r.State.Log[i] = bucket.Use{At: int64(reply.at(head + 2*i)), Amount: reply.at(head + 2*i + 1)}
 			}
 		}
+	case store.Usage:
+		if reply.len() < 4 {
+			return errReply
+		}
+		r.Previous, r.State.Used, r.State.At = reply.at(1), reply.at(2), int64(reply.at(3))
 	case store.Slots:
 		if reply.len() != 2 {
 			return errReply

@@ -27,12 +27,13 @@ var errUnreplicated = errors.New("no replica acknowledged the write")
 // buffers are reused, so a call allocates only its reply.
 type sender struct {
 	*server
-	batch    batch
-	text     []byte
-	words    []string
-	merged   []job
-	groups   []group
-	commands []valkey.Completed
+	batch     batch
+	text      []byte
+	calendars []byte
+	words     []string
+	merged    []job
+	groups    []group
+	commands  []valkey.Completed
 	// outcomes are the jobs of this batch that have ended or wait for a replica.
 	outcomes []outcome
 }
@@ -166,11 +167,20 @@ func (s *sender) command(conn *redisnet.Conn, g group, verb, name string) valkey
 	for i := range g {
 		s.words = append(s.words, s.keep(appendKey(s.text, s.b.prefix, &g[i].call.Op, &g[i].digest)))
 	}
-	requests := s.text
+	requests, calendars := s.text, s.calendars[:0]
 	for i := range g {
-		requests = appendRequest(requests, &g[i].call.Op, &g[i].digest, s.replica)
+		op, calendar := &g[i].call.Op, 0
+		if needsCalendar(op) {
+			calendar = len(calendars) + 1
+			calendars = appendCalendar(calendars, op)
+		}
+		requests = appendRequest(requests, op, &g[i].digest, s.replica, calendar)
 	}
 	s.words = append(s.words, s.keep(requests))
+	if len(calendars) > 0 {
+		s.calendars = calendars
+		s.words = append(s.words, s.keep(append(s.text, calendars...)))
+	}
 	return conn.Command(s.words...)
 }
 

@@ -31,7 +31,7 @@ func (old firstRelease) do(op store.Op) store.Result {
 	if err != nil {
 		old.t.Fatal(err)
 	}
-	request := appendRequest(nil, &op, new(digestOf(op.ID)), false)[:requestBytes]
+	request := appendRequest(nil, &op, new(digestOf(op.ID)), false, 0)[:requestBytes]
 	reply, err := old.server.Do("EVAL", string(source), "1", old.key(op), string(request)).ToString()
 	call := store.Call{Op: op}
 	if err != nil || decode(&call, doubles(reply)) != nil {

@@ -3,6 +3,7 @@ package main
 
 import (
 	"os"
+	_ "time/tzdata" // for time_zone, where the system has no zone files
 
 	"github.com/headgate-go/headgate/cmd/headgate/internal/cli"
 )

@@ -5,8 +5,8 @@
 //
 // A Rule is a limit's numbers, a State is one bucket, and Rule.Apply makes a Change
 // to it. Usage is "forgiven" when time takes it out of a bucket, by a refill or the
-// end of a window. window.go holds what is particular to windows, and
-// previous.go what happens when a limit's numbers change.
+// end of a window. window.go holds what is particular to windows, zone.go
+// their time zones, and previous.go what happens when a limit's numbers change.
 //
 // It gives up one thing: to bound its log, a busy sliding window forgives a use up
 // to 2% of the period late.
@@ -53,6 +53,10 @@ type Rule struct {
 	Capacity float64
 	// Origin is an instant at which a fixed window starts.
 	Origin int64
+	// Zone, if set, has the clocks by which a fixed window starts, in place of UTC.
+	Zone *Zone
+	// KeepUsage has the store keep a fixed window's usage through the next window.
+	KeepUsage bool
 }
 
 // State is what a bucket remembers. The zero State is a full bucket.
@@ -68,6 +72,8 @@ type State struct {
 // fields. No amount is negative. The zero Change only looks.
 type Change struct {
 	// Refund returns units debited at RefundAt, unless their window has ended.
+	// Under KeepUsage a store corrects that window all the same, and there alone
+	// Refund may be negative, for a debit that comes late.
 	Refund   float64
 	RefundAt int64
 	// Debit is charged whether or not it fits.

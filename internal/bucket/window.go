@@ -5,19 +5,43 @@ import "time"
 // Monday is the Origin of calendar weeks: 5 January 1970, 00:00 UTC.
 const Monday = 4 * 24 * 3600 * 1_000_000
 
+// Window returns the first instant of the fixed window that holds at, and of the next.
+func (r *Rule) Window(at int64) (start, end int64) {
+	if r.Zone != nil {
+		return r.zonedWindow(at)
+	}
+	return r.utcWindow(at)
+}
+
 // WindowEnd returns the first instant after the fixed window that holds at.
 func (r *Rule) WindowEnd(at int64) int64 {
+	_, end := r.Window(at)
+	return end
+}
+
+// InLastWindow reports whether at is in the fixed window before the one that holds now.
+func (r *Rule) InLastWindow(at, now int64) bool {
+	end := r.WindowEnd(at)
+	return end <= now && now < r.WindowEnd(end)
+}
+
+func (r *Rule) utcWindow(at int64) (start, end int64) {
 	if r.Months == 0 {
 		into := (at - r.Origin) % r.Period
 		if into < 0 {
 			into += r.Period
 		}
-		return at - into + r.Period
+		return at - into, at - into + r.Period
 	}
 	year, month, _ := time.UnixMicro(at).UTC().Date()
-	span := int(r.Months)
-	next := (year*12+int(month)-1)/span*span + span
-	return time.Date(next/12, time.Month(next%12+1), 1, 0, 0, 0, 0, time.UTC).UnixMicro()
+	months := int(r.Months)
+	first := (year*12 + int(month) - 1) / months * months
+	return monthStart(first), monthStart(first + months)
+}
+
+// monthStart counts months from January of year 0.
+func monthStart(month int) int64 {
+	return time.Date(month/12, time.Month(month%12+1), 1, 0, 0, 0, 0, time.UTC).UnixMicro()
 }
 
 // A sliding window is a log of uses. To bound the log whatever N is, a busy

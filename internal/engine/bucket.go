@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/headgate-go/headgate/internal/bucket"
 	"github.com/headgate-go/headgate/internal/store"
@@ -37,7 +38,7 @@ func (b Bucket) Reset(ctx context.Context) error {
 	}
 	b.Forget()
 	if n.fleet == nil {
-		n.memory.Reset(b.id)
+		n.memory.Reset(b.id, l.rule, n.clock.now())
 		return nil
 	}
 	op := l.rateOp(b.id)
@@ -56,7 +57,7 @@ func (b Bucket) Forget() {
 	if f == nil {
 		return
 	}
-	f.memory.Reset(b.id)
+	f.memory.Reset(b.id, b.limiter.rule, f.clock.now())
 	e := f.find(b.id)
 	if e == nil {
 		return
@@ -67,7 +68,10 @@ func (b Bucket) Forget() {
 	e.leaseSeen = 0
 	e.demand = demand{}
 	e.traffic = traffic{}
-	e.debit, e.refunds = 0, nil
+	now := f.clock.now()
+	e.keepEndedDebtLocked(now)
+	e.debit = 0
+	e.refunds = slices.DeleteFunc(e.refunds, func(r refund) bool { return !e.limiter.keepsEndedWindow(r.At, now) })
 	e.share, e.debt = nil, nil
 	e.reports.refundable, e.reports.refunded = 0, 0
 }

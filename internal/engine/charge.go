@@ -140,10 +140,14 @@ func (c *Charge) hold(limit int64) store.Hold {
 // took records that c.Decision stands, and where an allowed charge came from.
 func (c *Charge) took(from source) {
 	c.decided = true
-	if c.Decision.Allowed {
+	if c.Decision.Allowed || c.countsInShadow() {
 		c.receipt.Source = from
 	}
 }
+
+// countsInShadow reports whether c is debited even if it is denied: its request is
+// served all the same, and the usage that is kept must show that.
+func (c *Charge) countsInShadow() bool { return c.Shadow && c.Limiter.rule.KeepUsage }
 
 // Cancel is limit.Charge.Cancel.
 func (c *Charge) Cancel() {
@@ -184,7 +188,11 @@ func (c *Charge) Settle(amount float64) {
 func (c *Charge) correct(from source, change bucket.Change) {
 	l, n := c.Limiter, c.Limiter.node
 	if from == fromMemory {
-		n.memory.Change(c.id(), l.rule, n.clock.now(), &change)
+		now := n.clock.now()
+		if l.keepsEndedWindow(change.RefundAt, now) {
+			change.Refund, change.Debit = change.Refund-change.Debit, 0
+		}
+		n.memory.Change(c.id(), l.rule, now, &change)
 	} else {
 		n.fleet.settle(l, c.id(), from, change)
 	}
@@ -221,7 +229,7 @@ func (l *Limiter) need(amount float64) need {
 func (c *Charge) need() need {
 	l := c.Limiter
 	n := l.need(c.Amount)
-	n.insist = n.insist || c.Insist
+	n.insist = n.insist || c.Insist || c.countsInShadow()
 	if c.MaxDelay > 0 && c.MaxDelay < l.config.MaxDelay {
 		n.overdraft *= float64(c.MaxDelay) / float64(l.config.MaxDelay)
 	}

@@ -62,6 +62,8 @@ type Config struct {
 	ExpectedKeys   int64
 	CountDenied    bool
 	EpochWeeks     bool
+	TimeZone       string
+	KeepUsage      bool
 }
 
 // Resolve returns c with its defaults filled in, or says what is wrong with it.
@@ -94,7 +96,7 @@ func (c Config) defaultAlgorithm() Algorithm {
 
 func (c Config) defaultConsistency() Consistency {
 	isWindow := cmp.Or(c.Algorithm, c.defaultAlgorithm()) != TokenBucket
-	if isWindow && c.Rate.Per >= Day && c.Tolerance == (Tolerance{}) {
+	if c.KeepUsage || isWindow && c.Rate.Per >= Day && c.Tolerance == (Tolerance{}) {
 		return Exact
 	}
 	return Leased
@@ -106,6 +108,8 @@ func (c Config) checkConcurrent() error {
 		return fmt.Errorf("concurrent must be between 1 and %g", MaxAmount)
 	case c.Rate != Rate{} || c.Burst != 0 || c.Algorithm != "" || c.MaxDelay != 0 || c.ExpectedKeys != 0:
 		return errors.New("a concurrency limit takes no rate, burst, algorithm, delay or expected keys")
+	case c.TimeZone != "" || c.KeepUsage:
+		return errors.New("a concurrency limit has no time zone, and no usage to keep")
 	}
 	return nil
 }
@@ -121,6 +125,8 @@ func (c Config) resolveRate() (Config, error) {
 		return c, errors.New("a rate's period must be between a millisecond and ten years")
 	case c.MaxDelay < 0:
 		return c, errors.New("a delay cannot be negative")
+	case c.Algorithm != FixedWindow && (c.TimeZone != "" || c.KeepUsage):
+		return c, fmt.Errorf("only a fixed window has a time zone or keeps its usage, and this limit is a %s", c.Algorithm)
 	case c.Algorithm == TokenBucket:
 		c.Burst = cmp.Or(c.Burst, max(c.Rate.N, 1))
 	case c.Algorithm != FixedWindow && c.Algorithm != SlidingWindow:
@@ -128,14 +134,23 @@ func (c Config) resolveRate() (Config, error) {
 	case c.Burst != 0:
 		return c, fmt.Errorf("only a token bucket has a burst, and this limit is a %s", c.Algorithm)
 	}
-	return c, nil
+	_, err := c.zone()
+	return c, err
+}
+
+// zone returns nil for UTC.
+func (c *Config) zone() (*bucket.Zone, error) {
+	if c.TimeZone == "" || c.TimeZone == "UTC" {
+		return nil, nil
+	}
+	return bucket.LoadZone(c.TimeZone)
 }
 
 // validAmount is false for NaN too.
 func validAmount(v float64) bool { return v >= 0 && v <= MaxAmount }
 
-// params is a Config in the form that the arithmetic needs. Tickets and the state
-// directory store it, so its fields are exported, of fixed size, and can never change.
+// params is a Config in the form that the arithmetic needs. The state directory
+// stores it by the names of its fields.
 type params struct {
 	// Identity is a hash of the name, algorithm, window and expected keys. If one
 	// of those changes, the limit gets new buckets.
@@ -162,6 +177,8 @@ func paramsOf(c *Config) params {
 		window = 0
 	case FixedWindow:
 		r.Algorithm = bucket.FixedWindow
+		r.Zone, _ = c.zone() // Resolve has loaded it
+		r.KeepUsage = c.KeepUsage
 		if c.Rate.Per%Month == 0 {
 			r.Months = uint8(c.Rate.Per / Month)
 		} else if c.Rate.Per%Week == 0 && !c.EpochWeeks {
@@ -177,7 +194,7 @@ func paramsOf(c *Config) params {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %d %d %s", c.Algorithm, window, r.Origin, c.ExpectedKeys, c.Name))
 	t.Identity = binary.LittleEndian.Uint64(sum[:])
 
-	if c.Consistency == Leased && c.Algorithm != SlidingWindow {
+	if c.Consistency == Leased && c.Algorithm != SlidingWindow && !c.KeepUsage {
 		// With more than half leased, the bucket would fill up, and waste its refill,
 		// while a batch gathers.
 		t.Tolerance = min(c.Tolerance.Units+r.Capacity*c.Tolerance.Percent/100, r.Capacity/2)

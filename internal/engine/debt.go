@@ -59,6 +59,7 @@ func (d *debt) owed(whole *bucket.Rule, now int64) float64 {
 // oweLocked adds to the debt of an entry that has a share.
 func (f *fleet) oweLocked(e *entry, amount float64, now int64) {
 	whole := e.limiter.rule
+	e.keepEndedDebtLocked(now)
 	if e.debt == nil {
 		e.debt = &debt{Rate: e.share.Portion.Rate, Since: e.share.Since}
 		if snap := e.snapshot.Load(); snap.known() && whole.Algorithm == bucket.TokenBucket {

@@ -17,6 +17,7 @@
 //	traffic.go              who uses a bucket, as learnt from the answers
 //	share.go                the part of a bucket that the node enforces in an outage
 //	debt.go                 what a share admitted, until the store has been told
+//	usage.go                reading a window's usage, and keeping the last one's right
 //	slot*.go                the same for concurrency limits
 //	maintain.go             the one goroutine, which returns leases and retries
 //	ticket*.go              charges that another node may settle

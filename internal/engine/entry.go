@@ -122,7 +122,7 @@ func (f *fleet) denyCached(c *Charge, now int64) {
 		return
 	}
 	c.entry = f.find(c.id())
-	if c.entry != nil && c.entry.snapshot.Load().denies(&c.Decision, l, c.need(), now) {
+	if c.entry != nil && !c.countsInShadow() && c.entry.snapshot.Load().denies(&c.Decision, l, c.need(), now) {
 		c.decided = true
 		if c.need().insist {
 			e := f.lock(c.entry, l, c.id())

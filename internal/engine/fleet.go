@@ -231,7 +231,7 @@ func (f *fleet) await(ctx context.Context, charges []Charge, start int64) {
 			c.Decision = canceled
 			if c.Insist && c.Limiter.params.Slots == 0 {
 				// The abandoned call's debit will be refunded, but the work was done.
-				f.settle(c.Limiter, c.id(), fromStore, bucket.Change{Debit: c.Amount})
+				f.settle(c.Limiter, c.id(), fromStore, bucket.Change{Debit: c.Amount, RefundAt: start})
 			}
 		default:
 			c.waiter = nil
@@ -291,12 +291,16 @@ func (f *fleet) background(op store.Op, finish func(*store.Call)) (sent bool) {
 
 // call runs one operation that belongs to no entry, within the store's timeout.
 func (f *fleet) call(ctx context.Context, op store.Op) (store.Result, error) {
+	return f.callWithin(ctx, op, f.backend.Timeout())
+}
+
+func (f *fleet) callWithin(ctx context.Context, op store.Op, timeout time.Duration) (store.Result, error) {
 	done := make(chan struct{})
 	c := &store.Call{Op: op, Finish: func() { close(done) }}
 	if err := f.backend.Start(c); err != nil {
 		return store.Result{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, f.backend.Timeout())
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	select {
 	case <-done:

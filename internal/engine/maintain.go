@@ -170,6 +170,7 @@ func (f *fleet) maintainEntry(e *entry, now int64) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	f.maintainLeaseLocked(e, now)
+	e.keepEndedDebtLocked(now)
 	if s, rule := e.share, e.limiter.rule; s != nil && now-max(e.demand.at, s.Whole.At) >= shareIdle {
 		if own := s.rule(rule, 1); own.UsedAt(&s.Own, now) == 0 && e.debt.owed(rule, now) == 0 {
 			e.share, e.debt = nil, nil

@@ -70,6 +70,7 @@ func (f *fleet) serveLocked(e *entry, w *waiter, mayJoin bool, now int64) {
 	if snap.denies(&w.decision, l, w.need, now) {
 		if w.insist {
 			f.countDenialLocked(e, w.amount, now)
+			w.at = snap.state.At
 		}
 		w.answerLocked()
 		return
@@ -119,6 +120,7 @@ func (f *fleet) sendLocked(e *entry, owner *waiter, spare float64, now int64) bo
 	call.unclaimed = spare
 	call.Op = l.rateOp(e.id)
 	change := &call.Op.Change
+	e.keepEndedDebtLocked(now)
 	owed := e.debt.owed(l.rule, now)
 	due := e.dueRefundLocked(now)
 	*change = bucket.Change{Debit: e.debit + owed, Spare: spare}

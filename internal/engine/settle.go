@@ -18,6 +18,7 @@ const (
 // refund is units on their way back to the store. It is kept through an outage.
 // The state directory stores it by the names of its fields.
 type refund struct {
+	// Amount is negative for a debit that belongs to an ended window: see usage.go.
 	Amount float64
 	// At is the store's time of the debit.
 	At int64
@@ -54,6 +55,9 @@ func (f *fleet) settle(l *Limiter, id store.ID, from source, c bucket.Change) {
 	defer e.mu.Unlock()
 	snap := e.snapshot.Load()
 	switch {
+	case l.keepsEndedWindow(c.RefundAt, now):
+		e.keepEndedDebtLocked(now)
+		e.correctEndedWindowLocked(c, now)
 	case c.Debit > 0:
 		// The lease is too small, and must not be spent while the bucket is in debt.
 		f.returnLeaseLocked(e, now)
@@ -90,7 +94,7 @@ func (f *fleet) returnLeaseLocked(e *entry, now int64) {
 
 // queueRefundLocked adds a refund to those that the next calls will carry.
 func (e *entry) queueRefundLocked(r refund) {
-	if r.Amount <= 0 {
+	if r.Amount == 0 {
 		return
 	}
 	rule := e.limiter.rule

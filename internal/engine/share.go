@@ -42,7 +42,10 @@ func (f *fleet) fallBack(c *Charge) {
 	from := fromShare
 	switch {
 	case l.params.Slots == 0 && c.Amount > l.rule.Capacity && !c.Insist:
-		c.Decision = Decision{Reason: CostExceedsBurst}
+		c.Decision, from = Decision{Reason: CostExceedsBurst}, fromNowhere
+	case l.config.OnStoreFailure == FallbackAllow && l.rule.KeepUsage:
+		c.Decision, c.receipt.At = l.fallbackDecision(), now
+		f.settle(l, c.id(), fromShare, bucket.Change{Debit: c.Amount, RefundAt: now})
 	case l.config.OnStoreFailure != FallbackLocal:
 		c.Decision, from = l.fallbackDecision(), fromNowhere
 	case l.params.Slots > 0:

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/headgate-go/headgate/internal/store"
@@ -22,12 +23,15 @@ var (
 const (
 	// A ticket's version says whether its fingerprints are encrypted.
 	plainTicket, concealedTicket = 1, store.TicketVersion
+	// withCalendars is added to the version of a ticket that has a charge with a time
+	// zone or KeepUsage. Earlier releases, which have neither, refuse such a ticket.
+	withCalendars = 1 << 7
 	// signatureSize is HMAC-SHA-256 cut to 128 bits.
 	signatureSize = 16
 )
 
-// A ticket is a ticketHead, a ticketCharge for each charge, the note, and the
-// signature of all that.
+// A ticket is a ticketHead, a ticketCharge for each charge, its calendars if it has
+// any, the note, and the signature of all that.
 type ticketHead struct {
 	Version uint8
 	Charges uint16
@@ -37,7 +41,7 @@ type ticketHead struct {
 }
 
 type ticketCharge struct {
-	Params  params
+	Params  ticketParams
 	Key     [2]uint64
 	Amount  float64
 	Receipt receipt
@@ -53,16 +57,22 @@ func (n *Node) Ticket(charges []Charge, note []byte, ttl time.Duration) string {
 		Expires: time.Now().Add(ttl).UnixMicro(),
 		Serial:  [2]uint64{n.serial, n.tickets.Add(1)},
 	}
+	if slices.ContainsFunc(charges, func(c Charge) bool { return c.Limiter.rule.Zone != nil || c.Limiter.rule.KeepUsage }) {
+		head.Version |= withCalendars
+	}
 	body, _ := binary.Append(nil, binary.LittleEndian, &head) // fails only for a type of no fixed size
 	signingKey := n.signingKeys()[0]
 	keys := ticketCipher(head.Version, signingKey)
 	for i := range charges {
 		c := &charges[i]
 		key := keys.encrypt(c.Key)
-		stored := ticketCharge{c.Limiter.params, [2]uint64{key.hi, key.lo}, c.Amount, c.Limiter.ticketReceipt(c.receipt)}
+		stored := ticketCharge{ticketParamsOf(&c.Limiter.params), [2]uint64{key.hi, key.lo}, c.Amount, c.Limiter.ticketReceipt(c.receipt)}
 		body, _ = binary.Append(body, binary.LittleEndian, &stored)
 		c.receipt.Source = fromNowhere
 		c.noteSerial(head.Serial)
+	}
+	if head.Version&withCalendars != 0 {
+		body = appendCalendars(body, charges)
 	}
 	body = append(body, note...)
 	return ticketText.EncodeToString(append(body, sign(signingKey, body)...))
@@ -80,7 +90,7 @@ func (n *Node) ticketVersion() uint8 {
 // ticketCipher has another key than Conceal does, so that whoever can get a
 // ticket for a guess learns nothing about the fingerprints in logs.
 func ticketCipher(version uint8, signingKey []byte) keyCipher {
-	if version == plainTicket {
+	if version&^withCalendars == plainTicket {
 		return keyCipher{}
 	}
 	return newKeyCipher(sha256.Sum256(signingKey))
@@ -91,11 +101,16 @@ func (n *Node) Redeem(ctx context.Context, ticket string) (charges []Charge, not
 	body, signingKey := n.verify(ticket)
 	var head ticketHead
 	size, err := binary.Decode(body, binary.LittleEndian, &head)
-	if signingKey == nil || err != nil || head.Version != plainTicket && head.Version != concealedTicket {
+	version := head.Version &^ withCalendars
+	if signingKey == nil || err != nil || version != plainTicket && version != concealedTicket {
 		return nil, nil, ErrBadTicket
 	}
 	stored := make([]ticketCharge, head.Charges)
 	more, err := binary.Decode(body[size:], binary.LittleEndian, stored)
+	if err != nil {
+		return nil, nil, ErrBadTicket
+	}
+	terms, note, err := readParams(stored, head.Version, body[size+more:])
 	if err != nil {
 		return nil, nil, ErrBadTicket
 	}
@@ -110,13 +125,13 @@ func (n *Node) Redeem(ctx context.Context, ticket string) (charges []Charge, not
 	charges = make([]Charge, len(stored))
 	keys := ticketCipher(head.Version, signingKey)
 	for i, s := range stored {
-		charges[i] = Charge{Limiter: n.limiter(s.Params, s.quota()), Key: keys.decrypt(Key{s.Key[0], s.Key[1]}), Amount: s.Amount}
+		charges[i] = Charge{Limiter: n.limiter(terms[i], s.quota()), Key: keys.decrypt(Key{s.Key[0], s.Key[1]}), Amount: s.Amount}
 		charges[i].ChargeState = ChargeState{receipt: s.Receipt, ticket: r}
 	}
 	if r.late {
 		err = ErrTicketExpired
 	}
-	return charges, body[size+more:], err
+	return charges, note, err
 }
 
 // signingKeys returns the keys that tickets may be signed with, the current one first.

@@ -117,7 +117,10 @@ func (m *Memory) Do(op *Op, now int64) (res Result) {
 	case Slots:
 		res.Held, res.Others = m.Hold(op.ID, op.Hold, now)
 	case Reset:
-		m.Reset(op.ID)
+		m.Reset(op.ID, &op.Rule, now)
+	case Usage:
+		res.State.At = now
+		res.State.Used, res.Previous = m.Usage(op.ID, &op.Rule, now)
 	}
 	return res
 }
@@ -201,6 +204,10 @@ func (m *Memory) change(v *access, c *bucket.Change, res *Result) (bool, bucket.
 	r := v.rule
 	s, key := m.locate(v.id)
 	s.mu.Lock()
+	if r.KeepUsage {
+		current := m.keepLocked(s, key, v, *c)
+		c = &current
+	}
 	var state bucket.State
 	own, converted := m.loadLocked(s, key, v, &state)
 	ok, spare := r.Apply(&state, v.now, c)
@@ -216,7 +223,7 @@ func (m *Memory) change(v *access, c *bucket.Change, res *Result) (bool, bucket.
 	}
 
 	// A key that only looked, or was refused, needs no bucket of its own.
-	changed := converted || ok && c.Need > 0 || c.Insist || c.Debit+c.Refund+spare > 0
+	changed := converted || ok && c.Need > 0 || c.Insist || c.Debit+spare > 0 || c.Refund > 0
 	if own == nil && changed {
 		own = m.placeLocked(s, v.id, key, v.now)
 	}
@@ -225,7 +232,11 @@ func (m *Memory) change(v *access, c *bucket.Change, res *Result) (bool, bucket.
 		if changed || own.has(unsavedFlag) {
 			flags |= unsavedFlag
 		}
-		s.storeLocked(own, &state, reading.FullAt, flags)
+		expires := reading.FullAt
+		if r.KeepUsage && state.Used > 0 {
+			expires = r.WindowEnd(expires)
+		}
+		s.storeLocked(own, &state, expires, flags)
 	}
 	s.mu.Unlock()
 	return ok, reading
@@ -250,11 +261,14 @@ func (s *shard) storeLocked(c *cell, state *bucket.State, fullAt int64, f flags)
 }
 
 // Reset forgets all the counts of a rate bucket that the key has to itself.
-func (m *Memory) Reset(id ID) {
+// If r keeps the last window, that stays.
+func (m *Memory) Reset(id ID, r *bucket.Rule, now int64) {
 	s, key := m.locate(id)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for c := range s.table.counts(key) {
-		s.storeLocked(c, &bucket.State{At: c.at}, c.at, c.flags()|unsavedFlag)
+		if !r.KeepUsage || !r.InLastWindow(c.at, now) {
+			s.storeLocked(c, &bucket.State{At: c.at}, c.at, c.flags()|unsavedFlag)
+		}
 	}
 }

@@ -29,7 +29,7 @@ func TestSavedRecordsRestoreTheSlowBuckets(t *testing.T) {
 		save(AllSlow, 3)
 
 		take(m, drained, &slow, second)
-		m.Reset(reset)
+		m.Reset(reset, &bucket.Rule{}, 0)
 		for range 20_000 { // enough to sweep every shard
 			take(m, randomID(r), &quick, second)
 		}

@@ -6,6 +6,7 @@
 //	memory.go            the memory store: sharded tables of cells (table.go)
 //	room.go              what it does at its bound on keys
 //	rules.go             how it converts a bucket whose limit has changed
+//	usage.go             how it adds up a window's usage, and keeps the last window's
 //	slots.go, claims.go  its concurrency slots, and the tickets that have been used
 //	save.go              what it hands to the state directory
 //
@@ -44,8 +45,10 @@ const (
 	Rate Kind = iota
 	// Slots applies Op.Hold.
 	Slots
-	// Reset forgets the usage of a rate bucket.
+	// Reset forgets the usage of a rate bucket, but not a last window that Op.Rule keeps.
 	Reset
+	// Usage adds up all the counts of a window's bucket, and changes nothing.
+	Usage
 )
 
 // Op is one atomic operation on one bucket.
@@ -94,6 +97,8 @@ type Result struct {
 	OK    bool
 	Spare float64
 	State bucket.State
+	// Previous and State answer Usage, for the last window and the current one.
+	Previous float64
 
 	// Held and Others answer Slots: this holder's slots, and everyone else's.
 	Held, Others int64
@@ -187,6 +192,8 @@ const (
 	// ByRoute is added for an override that matches what is asked for, such as
 	// a method or a path, and not who asks.
 	ByRoute Quota = 1 << 14
+	// LastWindow is what all counts used in the window before, under KeepUsage.
+	LastWindow = ByRoute
 	// Temporary is added, without naming another count, for numbers that one
 	// key has for a while. It lets the store see that they have ended.
 	Temporary Quota = 1 << 15

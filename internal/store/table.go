@@ -204,6 +204,9 @@ func numbersFlagsOf(r *bucket.Rule, q Quota) flags {
 }
 
 func flagsOf(r *bucket.Rule, q Quota) flags {
+	if r.KeepUsage {
+		return slowFlag // with the least capacity, so that it is never evicted
+	}
 	f, refill := numbersFlagsOf(r, q), float64(r.Period)
 	if r.Algorithm == bucket.TokenBucket {
 		f |= refillsFlag

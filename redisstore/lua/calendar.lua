@@ -1,5 +1,16 @@
 -- bucket.Rule.WindowEnd. It captures nothing, so that it is cheap to make.
-local function window_end(instant, period, origin, months)
+--
+-- `bounds`, if given, are five instants around now at which windows start. Beyond
+-- them, windows are taken to have their usual length.
+local function window_end(instant, period, origin, months, bounds)
+  if bounds then
+    for i = 2, 5 do
+      if bounds[i - 1] <= instant and instant < bounds[i] then
+        return bounds[i]
+      end
+    end
+    origin, months = instant < bounds[1] and bounds[1] or bounds[5], 0
+  end
   if months == 0 then
     return instant - (instant - origin) % period + period
   end

@@ -14,7 +14,7 @@
 --              modulo WRAP (nine years), for a bucket that is gone well before.
 --              Redis stores 12 bytes in a smaller allocation than 13.
 --   15 bytes   anything.
--- Or, if the key has met an override, it is several counts: see counts_read.lua.
+-- Or, if the key has met an override or keeps its usage, it is several counts: see counts_read.lua.
 
 --include calendar.lua
 
@@ -28,6 +28,14 @@ local function apply(key, offset)
   local LONG_LIFE = 1e6
 
   local fixed = algorithm == FIXED_WINDOW
+
+  -- A window's calendar is its bounds, whether it keeps its usage, and a store.Kind.
+  local RATE, RESET, USAGE = 0, 2, 3
+  local bounds, keep, action = nil, false, RATE
+  if calendar > 0 then
+    bounds = { struct.unpack('<dddddBB', ARGV[2], calendar) }
+    keep, action = bounds[6] == 1, bounds[7]
+  end
 
   -- The state does not hold a token bucket's numbers, but its expiry reveals the
   -- rate, give or take SLACK. Temporary numbers may have the same rate and another
@@ -54,8 +62,9 @@ local function apply(key, offset)
   elseif #state <= DIGITS then
     at, used = tonumber(string.sub(state, 1, -4)), tonumber(string.sub(state, -3))
   end
-  if quota ~= WHOLE_BUCKET or state and #state > DIGITS then
+  if quota ~= WHOLE_BUCKET or keep or action ~= RATE or state and #state > DIGITS then
     --include counts_read.lua
+    --include usage.lua
   end
 
   local stored_used, stored_at = used, at
@@ -71,34 +80,38 @@ local function apply(key, offset)
       if used < 0 then
         used = 0
       end
-    elseif now >= window_end(at, period, origin, months) then
+    elseif now >= window_end(at, period, origin, months, bounds) then
       used = 0
     end
     at = now
   end
 
   if used > 0 and used - refund < used
-    and (not fixed or window_end(refund_at, period, origin, months) == window_end(at, period, origin, months)) then
+    and (not fixed or window_end(refund_at, period, origin, months, bounds)
+      == window_end(at, period, origin, months, bounds)) then
     used, changed = math.max(used - refund, 0), true
   end
 
   --include rate_grant.lua
 
   local reply = struct.pack('<dddd', ok and 1 or 0, spare, used, at)
-  if not changed and (fixed or used == 0) then
+  if not changed and used == 0 then
     return reply
   end
 
   local full_at
   if fixed then
-    full_at = window_end(at, period, origin, months)
+    full_at = window_end(at, period, origin, months, bounds)
+    if keep then
+      full_at = window_end(full_at, period, origin, months, bounds)
+    end
   else
     local wait = used * period / n
     full_at = at + (wait < MAX_WAIT and wait or MAX_WAIT)
   end
 
   if not changed then
-    -- Nothing changed, but if the rate was lowered the count would expire too early.
+    -- Nothing changed, but after a lower rate or a new calendar the count would expire too early.
     -- Then write it back as it was, since other nodes may still have the old numbers.
     --include rate_due.lua
     if math.min(full_at, LAST_SECOND * 1e6) + GRACE <= due + SLACK then

@@ -9,6 +9,7 @@
 -- Two of them keep a field within the 64 bytes of a compact hash.
 
 local OTHER_ROUTES, BY_ROUTE, COUNT_BYTES = 1, 2 ^ 14, 20
+local LAST_WINDOW = BY_ROUTE
 
 counts = {}
 if state and #state > DIGITS then
@@ -27,14 +28,19 @@ if quota == WHOLE_BUCKET and counts[OTHER_ROUTES] then
 end
 
 local own = counts[quota]
+local previous, previous_at = 0, nil
 used, at, due = 0, now, now
 if fixed then
   -- In a window, WHOLE_BUCKET counts for every quota.
   for owner, count in pairs(counts) do
-    if now >= window_end(count.at, period, origin, months) then
+    local ends = window_end(count.at, period, origin, months, bounds)
+    if now >= ends then
       counts[owner] = nil
+      if keep and now < window_end(ends, period, origin, months, bounds) then
+        previous, previous_at = previous + count.used, count.at
+      end
     elseif owner == quota or owner == WHOLE_BUCKET then
-      used, at = used + count.used, math.max(at, count.at)
+      used, at, due = used + count.used, math.max(at, count.at), math.max(due, count.due)
     end
   end
 elseif own then

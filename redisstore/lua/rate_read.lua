@@ -9,8 +9,8 @@ local EPSILON, CLOCK_STEP, MAX_WAIT = 1e-9, 10e6, 3153600000e6
 local WHOLE_BUCKET, TEMPORARY, LAST_SECOND = 0, 2 ^ 15, 2 ^ 32 - 1
 
 local n, period, capacity, origin, refund, refund_at, debit, need, overdraft, spare, now,
-  algorithm, months, insist, on_replica, packed, field, quota, previous_rate, since_change =
-  struct.unpack('<dddddddddddBBBBBc8Hdd', ARGV[1], offset)
+  algorithm, months, insist, on_replica, packed, field, quota, previous_rate, since_change, calendar =
+  struct.unpack('<dddddddddddBBBBBc8HddH', ARGV[1], offset)
 field = packed == 1 and field
 
 --include clock.lua

@@ -31,7 +31,7 @@ func NewID() store.ID { return store.ID{Limit: rand.Uint64(), Hi: rand.Uint64(),
 
 // Run runs the suite.
 func Run(t *testing.T, do Do) {
-	for _, group := range []map[string]func(*story){tokenStories, windowStories, identityStories, quotaStories, slotStories} {
+	for _, group := range []map[string]func(*story){tokenStories, windowStories, identityStories, quotaStories, usageStories, slotStories} {
 		for name, tell := range group {
 			t.Run(name, func(t *testing.T) { tell(&story{T: t, do: do, id: NewID(), now: start}) })
 		}

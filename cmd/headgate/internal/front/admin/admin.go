@@ -90,6 +90,7 @@ func New(c Config) (*Admin, error) {
 	route(a, "GET /v1/overrides", RoleViewer, a.listOverrides)
 	route(a, "GET /v1/backup", RoleViewer, a.backup)
 	route(a, "POST /v1/explain", RoleViewer, a.explain)
+	route(a, "POST /v1/usage", RoleViewer, a.usage)
 	route(a, "POST /v1/mode", RoleAdmin, change(a.setMode))
 	route(a, "POST /v1/reset", RoleAdmin, change(a.reset))
 	route(a, "POST /v1/overrides", RoleAdmin, change(a.setOverride))

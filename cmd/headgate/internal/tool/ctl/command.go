@@ -34,6 +34,7 @@ type Command struct {
 	Status   statusCommand  `cmd:"" help:"Show the node, its limits, the fleet and the run-time changes."`
 	Top      topCommand     `cmd:"" help:"Show the node's most limited callers and its hot keys."`
 	Explain  explainCommand `cmd:"" help:"Show the limits, numbers and balances that a request would meet. Spends nothing."`
+	Usage    usageCommand   `cmd:"" help:"Show what callers have used of a window limit, as for an invoice."`
 	Reset    resetCommand   `cmd:"" help:"Forget what one caller has used of a limit."`
 	Override struct {
 		Set    overrideCommand `cmd:"" default:"withargs" help:"Give one caller other numbers for a while. The word set may be left out."`

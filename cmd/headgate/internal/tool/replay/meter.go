@@ -92,6 +92,9 @@ func newMeter(l policy.Limit, maxKeys int) (*demandMeter, error) {
 // no capacity.
 func ruleOf(c limit.Config) bucket.Rule {
 	r := bucket.Rule{N: c.Rate.N, Period: c.Rate.Per.Microseconds()}
+	if c.TimeZone != "" {
+		r.Zone, _ = bucket.LoadZone(c.TimeZone) // The policy has loaded it.
+	}
 	switch {
 	case c.Algorithm == limit.SlidingWindow:
 		r.Algorithm = bucket.SlidingWindow

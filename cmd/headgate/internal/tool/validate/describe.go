@@ -112,6 +112,9 @@ func (d *description) limits(limits []policy.Limit) {
 			d.line(2, "A new key's request is estimated at %s.", number(l.Estimate))
 		}
 		d.overrides(l)
+		if l.KeepUsage {
+			d.line(2, "Each caller's usage stays readable through the next window, and unlimited callers are counted too.")
+		}
 		if l.MaxDelay > 0 {
 			d.line(2, "Requests over the limit wait up to %s, and otherwise get %d.", l.MaxDelay, l.Status)
 		} else if l.Mode == policy.Enforce {
@@ -149,7 +152,7 @@ func quota(c limit.Config, unit string) string {
 	case c.Rate.N == 0:
 		return "no " + unit + " at all"
 	case c.Algorithm == limit.FixedWindow:
-		return fmt.Sprintf("%s per %s (fixed window, aligned to UTC)", amount, period(c.Rate.Per))
+		return fmt.Sprintf("%s per %s (fixed window, aligned to %s)", amount, period(c.Rate.Per), cmp.Or(c.TimeZone, "UTC"))
 	case c.Algorithm == limit.SlidingWindow:
 		return fmt.Sprintf("%s in any %s (sliding window)", amount, period(c.Rate.Per))
 	default:
@@ -162,7 +165,7 @@ func storage(c limit.Config) string {
 	switch {
 	case c.Consistency == limit.Replicated:
 		text = "exact, and acknowledged by a replica"
-	case c.Consistency == limit.Exact || c.Algorithm == limit.SlidingWindow:
+	case c.Consistency == limit.Exact || c.Algorithm == limit.SlidingWindow || c.KeepUsage:
 		text = "exact"
 	case c.Tolerance.Units > 0:
 		text = "leased, with a tolerance of " + number(c.Tolerance.Units)
