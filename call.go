@@ -27,19 +27,34 @@ type Call struct {
 }
 
 // Begin identifies and classifies a request. It charges nothing and never waits.
+// If a token or a lookup is not cached, the next stage finishes the job.
 func (g *Gate) Begin(r Request) Call {
 	return g.begin(inProcess, g.rules.Load(), &r).handle()
 }
 
 func (g *Gate) begin(from front, rules *rules, r *Request) *call {
 	c := g.newCall(from, rules, r)
-	if from == inProcess && r.Item == "" {
-		rules.policy.ClassifyUnshared(r.Attributes, &c.class)
-	} else {
-		rules.policy.Classify(r.Attributes, &c.class)
+	c.classify(r)
+	if c.class.Pending {
+		c.request = *r // for identify, which classifies it again
 	}
-	c.pricing.set(rules, &c.class)
-	c.shedder = rules.shedder(&c.class)
+	c.match(r)
+	return c
+}
+
+// classify finds the policy's rules for a request, from the tokens and lookups that are at hand.
+func (c *call) classify(r *Request) {
+	if c.front == inProcess && r.Item == "" {
+		c.rules.policy.ClassifyUnshared(r.Attributes, &c.class)
+	} else {
+		c.rules.policy.Classify(r.Attributes, &c.class)
+	}
+}
+
+// match finds the price, the shedder, the cache and the buckets that those rules name.
+func (c *call) match(r *Request) {
+	c.pricing.set(c.rules, &c.class)
+	c.shedder = c.rules.shedder(&c.class)
 	if r.Within.call != nil {
 		c.nestIn(r.Within)
 	}
@@ -51,7 +66,6 @@ func (g *Gate) begin(from front, rules *rules, r *Request) *call {
 	if r.Preflight {
 		c.priceAsPreflight()
 	}
-	return c
 }
 
 // Limit applies the rate limits alone, for a request that a cache may answer. If
@@ -73,13 +87,14 @@ func (h Call) Limit(ctx context.Context) (d Decision) {
 
 // limit is also called by sharing.Lookup, which knows whether an answer is cached.
 func (c *call) limit(ctx context.Context, cached bool) bool {
+	c.identify(ctx)
 	c.prepareCharges(cached)
 	return c.takeRates(ctx)
 }
 
 // Admit applies the limits that remain, in one round trip to the store, and then
-// the shedder of the request's group. It may wait: for the store, up to its
-// timeout; under a limit's max_delay or count_status; and in the shedder's queue.
+// the shedder of the request's group. It may wait: for a lookup or the store, up to
+// their timeouts; under a limit's max_delay or count_status; and in the shedder's queue.
 // If the request is allowed, call Done when the work ends, however it ends.
 func (h Call) Admit(ctx context.Context) (d Decision) {
 	c := h.undecided()
@@ -91,6 +106,7 @@ func (h Call) Admit(ctx context.Context) (d Decision) {
 }
 
 func (c *call) admit(ctx context.Context, d *Decision) {
+	c.identify(ctx)
 	c.prepareCharges(false)
 	switch {
 	case c.read.Busy:
@@ -144,7 +160,9 @@ func (c *call) conclude(d *Decision) {
 // refuse turns down a request that its limits allowed, and refunds what they took.
 func (c *call) refuse(d *Decision, reason Reason, retryAfter time.Duration) {
 	for i := range c.charges {
-		c.charges[i].Cancel()
+		if charge := &c.charges[i]; !charge.Insist {
+			charge.Cancel()
+		}
 	}
 	c.stage = decided
 	c.describe(d)
@@ -196,6 +214,7 @@ func (h Call) Ticket(ctx context.Context, ttl time.Duration) (ticket string, d D
 	if ttl <= 0 {
 		ttl = defaultTicketTTL
 	}
+	c.identify(ctx)
 	c.prepareCharges(false)
 	for i := c.rateCharges; i < len(c.charges); i++ {
 		c.charges[i].TTL = ttl

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate/internal/engine"
+	"github.com/headgate-go/headgate/internal/identity"
 	"github.com/headgate-go/headgate/internal/sharing"
 	"github.com/headgate-go/headgate/policy"
 	"github.com/headgate-go/headgate/shed"
@@ -26,6 +27,12 @@ type call struct {
 	ready   func() bool
 	read    sharing.Read
 	callFlags
+
+	// caller answers for the policy's jwt and lookups. While it cannot, request is
+	// kept, and early holds what has been charged meanwhile: see identify.go.
+	caller  identity.Request
+	request Request
+	early   []earlyCharge
 
 	// limits are in the policy's order. Of the charges, the first rateCharges are
 	// for rate limits and the rest for slots.
@@ -96,9 +103,14 @@ func (g *Gate) newCall(from front, rules *rules, r *Request) *call {
 		c = &call{gate: g, stripe: g.stripe.Add(1) % stripes}
 		c.read.Class = &c.class
 		c.read.TakeRates = c.limit
+		c.read.Identify = c.identify
+		c.class.Resolver = &c.caller
 	}
 	if r.Attributes == nil {
 		r.Attributes = policy.Map(nil)
+	}
+	if rules.callers != nil {
+		c.caller.Reset(rules.callers)
 	}
 	c.rules = rules
 	c.ready = r.Ready
@@ -164,6 +176,9 @@ func (c *call) recycle() {
 	}
 	if c.read.Rule != nil {
 		c.read.Reset()
+	}
+	if c.class.Pending {
+		c.request = Request{}
 	}
 	c.rules = nil
 	c.shedder = nil

@@ -21,7 +21,7 @@ func (c *call) prepareCharges(cached bool) {
 		if m.lacksKey || m.rule.is(concurrent) {
 			continue
 		}
-		if m.rule.is(settling) {
+		if m.rule.is(settling) && !m.charged {
 			c.planSettlement(m, cached)
 		}
 		c.addCharge(m)
@@ -56,6 +56,11 @@ func (c *call) addCharge(m *matchedLimit) {
 	n := len(c.charges)
 	c.charges = c.charges[:n+1]
 	charge := &c.charges[n]
+	if m.charged {
+		*charge = *m.charge
+		m.charge = charge
+		return
+	}
 	*charge = engine.Charge{} // filled in place, which saves a copy
 	charge.Limiter = m.quota.limiter
 	charge.Key = m.key
@@ -93,6 +98,7 @@ func (c *call) takeAll(ctx context.Context) bool { return c.take(ctx, c.charges)
 func (c *call) take(ctx context.Context, charges []engine.Charge) bool {
 	switch {
 	case c.lacksKey:
+		c.refundEarlyCharges()
 		return false
 	case len(charges) == 0:
 		return true

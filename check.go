@@ -23,27 +23,14 @@ func (g *Gate) Check(ctx context.Context, into []Decision, rs ...Request) []Deci
 	}
 	rules := g.rules.Load()
 	calls := make([]*call, 0, 8) // on the stack, for all but the largest checks
-	lacksKey := false
-	matched := 0
 	for _, r := range rs {
 		c := g.begin(gateway, rules, &r)
 		c.warnOfLocalLayers()
 		calls = append(calls, c)
-		lacksKey = lacksKey || c.lacksKey
-		matched += len(c.limits)
 	}
-	first := calls[0]
-	first.charges = slices.Grow(first.charges, matched)
-	for i, c := range calls {
-		c.chargeUnsettled(rs[i].Spent, first, calls[:i])
+	if identifyAll(ctx, calls, rs) {
+		takeUnsettled(ctx, calls, rs)
 	}
-	first.checkContext.Context = ctx
-	if lacksKey {
-		first.takeSpent()
-	} else {
-		g.node.Take(&first.checkContext, first.charges)
-	}
-	first.checkContext.Context = nil
 
 	start := len(into)
 	for _, c := range calls {
@@ -56,6 +43,34 @@ func (g *Gate) Check(ctx context.Context, into []Decision, rs ...Request) []Deci
 		c.recycle()
 	}
 	return into
+}
+
+// takeUnsettled charges the calls' limits together, and reports whether all allow them.
+func takeUnsettled(ctx context.Context, calls []*call, rs []Request) (allowed bool) {
+	matched := 0
+	for _, c := range calls {
+		matched += len(c.limits)
+	}
+	first := calls[0]
+	first.charges = slices.Grow(first.charges, matched)
+	for i, c := range calls {
+		c.chargeUnsettled(rs[i].Spent, first, calls[:i])
+	}
+	first.checkContext.Context = ctx
+	if anyLacksKey(calls) {
+		first.takeSpent()
+		for _, c := range calls {
+			c.refundEarlyCharges()
+		}
+	} else {
+		allowed = first.gate.node.Take(&first.checkContext, first.charges)
+	}
+	first.checkContext.Context = nil
+	return allowed
+}
+
+func anyLacksKey(calls []*call) bool {
+	return slices.ContainsFunc(calls, func(c *call) bool { return c.lacksKey })
 }
 
 // takeSpent charges the work already done by a Check that is denied in any case.

@@ -9,7 +9,7 @@ import (
 
 // Request is what a gate needs to know of a request.
 type Request struct {
-	// Attributes are read only until the call that they were given to returns.
+	// Attributes are read until the request is decided, and no longer.
 	Attributes policy.Attributes
 	// Cost states amounts by unit, where they are known in advance. Others are
 	// estimated from the caller's recent requests; a request counts as one.

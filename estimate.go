@@ -76,10 +76,14 @@ func (c *call) coverUnestimated(m *matchedLimit) {
 
 func (c *call) forgetUnestimated() {
 	for i := range c.limits {
-		if m := &c.limits[i]; m.unestimated {
-			m.rule.counters.unestimated.Add(-1)
-			c.gate.pending.addUnestimated(pendingKey{m.rule.salt, m.key}, -1)
-		}
+		c.forgetIfUnestimated(&c.limits[i])
+	}
+}
+
+func (c *call) forgetIfUnestimated(m *matchedLimit) {
+	if m.unestimated {
+		m.rule.counters.unestimated.Add(-1)
+		c.gate.pending.addUnestimated(pendingKey{m.rule.salt, m.key}, -1)
 	}
 }
 

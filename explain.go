@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/headgate-go/headgate/internal/identity"
 	"github.com/headgate-go/headgate/limit"
 	"github.com/headgate-go/headgate/policy"
 )
@@ -17,7 +18,12 @@ type Explanation struct {
 	Upstream string
 	// Limits are those that match, whatever their mode.
 	Limits []ExplainedLimit
+	// Callers are what the request's token and lookups said, as far as rules needed them.
+	Callers []CallerFinding
 }
+
+// CallerFinding is what one token or lookup said of a request. Its fields may be secrets.
+type CallerFinding = identity.Finding
 
 // ExplainedLimit is one limit's part in an Explanation.
 type ExplainedLimit struct {
@@ -31,6 +37,8 @@ type ExplainedLimit struct {
 	// Steered means that one set at run time applies instead.
 	Override int
 	Steered  bool
+	// RateFrom is the attribute that gave the rate, if one did.
+	RateFrom string
 	// Unlimited means that an override exempts the request, and Missing that it
 	// is denied because its key is absent or ambiguous. Either way there is no bucket.
 	Unlimited, Missing bool
@@ -39,12 +47,20 @@ type ExplainedLimit struct {
 }
 
 // Explain says which rules apply to a request and how its buckets stand. It
-// spends nothing and counts nothing.
+// spends nothing and counts nothing. It verifies a token and makes lookups as a
+// request would, unless a gives their attributes, such as jwt.sub, itself.
 func (g *Gate) Explain(ctx context.Context, a policy.Attributes) Explanation {
 	rules := g.rules.Load()
-	var c policy.Classification
-	rules.policy.Classify(a, &c)
+	var caller identity.Request
+	caller.Reset(rules.callers)
+	c := policy.Classification{Resolver: &caller}
+	rules.policy.ClassifyGiven(a, &c)
+	for c.Pending {
+		caller.Wait(ctx)
+		rules.policy.ClassifyGiven(a, &c)
+	}
 	e := Explanation{Class: c.Class, Cost: c.Cost, HotKey: c.HotKey, Upstream: rules.upstreamName(c.Upstream)}
+	e.Callers = caller.Findings()
 	for i := range c.Limits {
 		hit := &c.Limits[i]
 		rule := rules.limits[hit.Limit]
@@ -65,7 +81,10 @@ func (g *Gate) Explain(ctx context.Context, a policy.Attributes) Explanation {
 func (g *Gate) explainHit(ctx context.Context, rule *limitRule, hit *policy.Hit, override int) ExplainedLimit {
 	key := g.fingerprint(hit.Key)
 	l := ExplainedLimit{Mode: rule.Mode, Key: g.node.Conceal(key), Values: policy.KeyValues(hit.Key), Override: override}
-	q, steered := rule.quotaFor(override, key)
+	q, steered := rule.quotaOfHit(hit, override, key)
+	if !steered && override < 0 && q != rule.own {
+		l.RateFrom = rule.RateFrom
+	}
 	l.Steered = steered
 	l.Quota = cmp.Or(q, rule.own).Quota
 	switch {

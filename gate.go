@@ -114,6 +114,7 @@ func (g *Gate) Close() {
 		return
 	}
 	g.closed = true
+	g.rules.Load().callers.Close(nil)
 	replaceHotRules(g.rules.Load().hot, nil, nil)
 	for _, s := range g.shedders {
 		s.Close()

@@ -45,7 +45,7 @@ func replaceHotRules(old []*hotRule, p *policy.Policy, specs []policy.HotKey) []
 
 // matchHotKeyRule prepares the call for sharing.Lookup.
 func (c *call) matchHotKeyRule(r *Request) {
-	if c.class.HotKey < 0 || r.Item == "" || r.Within.matchedHotKeyRule() {
+	if c.class.HotKey < 0 || c.class.Pending || r.Item == "" || r.Within.matchedHotKeyRule() {
 		return
 	}
 	rule := c.rules.hot[c.class.HotKey]

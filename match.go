@@ -31,6 +31,8 @@ type matchedLimit struct {
 	// stated means that the request gave its amount, and unestimated that the
 	// limit had no estimate for it yet.
 	stated, unestimated bool
+	// charged means that it was decided before the caller was identified.
+	charged bool
 	// refunded is set once Pass.Responded has returned the charge.
 	refunded bool
 	// repeated marks a charge that is also an earlier request's, and probe one
@@ -46,7 +48,7 @@ var (
 
 // matchLimits finds the bucket for each limit that the policy matched.
 func (c *call) matchLimits() {
-	if len(c.class.Keyless) > 0 {
+	if len(c.class.Keyless) > 0 && !c.class.Pending {
 		c.noteKeyless()
 	}
 	var key limit.Key
@@ -55,7 +57,7 @@ func (c *call) matchLimits() {
 	for i := range hits {
 		hit := &hits[i]
 		rule := c.rules.limits[hit.Limit]
-		if rule.off {
+		if rule.off || c.class.Pending && !rule.early {
 			continue
 		}
 		if !rule.gaps.key[c.front].works() {
@@ -83,10 +85,10 @@ func (c *call) addOverridden(rule *limitRule, hit *policy.Hit, key limit.Key) {
 		return
 	}
 	first := len(c.limits)
-	q, _ := rule.quotaFor(hit.Override, key)
+	q, _ := rule.quotaOfHit(hit, hit.Override, key)
 	c.addLimit(rule, q, hit, key)
 	for _, override := range hit.OtherOverrides {
-		if q, _ := rule.quotaFor(override, key); q.countsApartFrom(c.limits[first:]) {
+		if q, _ := rule.quotaOfHit(hit, override, key); q.countsApartFrom(c.limits[first:]) {
 			c.addLimit(rule, q, hit, key)
 		}
 	}

@@ -122,7 +122,7 @@ func (g *Gate) mayRefundUnseen(d *engine.Decision) bool {
 // undecide makes denied and refunded charges ready for another Take.
 func (c *call) undecide() {
 	for i := range c.limits {
-		if m := &c.limits[i]; !m.lacksKey {
+		if m := &c.limits[i]; !m.lacksKey && !m.charge.Insist {
 			old := m.charge
 			*old = engine.Charge{Limiter: old.Limiter, Key: old.Key, Amount: m.amount, Least: m.least, Shadow: old.Shadow, TTL: old.TTL}
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/maphash"
 
+	"github.com/headgate-go/headgate/internal/identity"
 	"github.com/headgate-go/headgate/limit"
 	"github.com/headgate-go/headgate/policy"
 )
@@ -18,6 +19,8 @@ type rules struct {
 	limits []*limitRule
 	named  map[string]*limitRule
 	hot    []*hotRule
+	// callers is nil unless the policy has jwt or lookups.
+	callers *identity.Set
 	// groups has the requests of no group first. It is empty without shedding.
 	groups    []shedGroup
 	upstreams []upstreamRule
@@ -33,6 +36,10 @@ type limitRule struct {
 	kinds  limitKinds
 	// shadow and off are its Mode, and overridable says that it has any override.
 	shadow, off, overridable bool
+	// early marks a rate limit that needs no token or lookup.
+	early bool
+	// plans is nil without rate_from.
+	plans *plans
 	// own is the limit's quota, and overrides are those of the policy's overrides.
 	own       *quota
 	overrides []*quota
@@ -59,12 +66,17 @@ func (g *Gate) installLocked(p *policy.Policy) error {
 		if err != nil {
 			return fmt.Errorf("headgate: limit %q: %w", l.Name, err)
 		}
+		rule.early = rule.counts != slots && !p.NeedsResolver(i)
 		r.limits, r.named[l.Name] = append(r.limits, rule), rule
 	}
 	for _, o := range g.controls.Overrides {
 		if rule := r.named[o.Limit]; rule != nil {
 			rule.overrideKey(o)
 		}
+	}
+	var err error
+	if r.callers, err = identity.New(p, old.callers, identity.Options{Logger: g.options.Logger, Now: g.options.Now}); err != nil {
+		return fmt.Errorf("headgate: %w", err)
 	}
 	for i := range spec.HotKeys {
 		h := &spec.HotKeys[i]
@@ -74,6 +86,7 @@ func (g *Gate) installLocked(p *policy.Policy) error {
 	r.groups = g.shedGroupsLocked(spec.Shedding, spec.Upstreams)
 	r.setUpstreams(spec.Upstreams)
 	g.rules.Store(r)
+	old.callers.Close(r.callers)
 	return nil
 }
 
@@ -83,7 +96,8 @@ func (g *Gate) limitRule(index int, l policy.Limit, old *limitRule) (*limitRule,
 	rule.kinds = kindsOf(l)
 	rule.shadow = l.Mode == policy.Shadow
 	rule.off = l.Mode == policy.Off
-	rule.overridable = len(l.Overrides) > 0
+	rule.plans = newPlans(&l, g.options.Logger)
+	rule.overridable = l.RateFrom != "" || len(l.Overrides) > 0
 	if rule.is(measured) {
 		g.estimates.reserve()
 	}

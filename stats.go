@@ -23,6 +23,7 @@ type Stats struct {
 	SheddingMode policy.Mode
 	Groups       []GroupStats
 	HotKeys      []HotKeyStats
+	Callers      CallerStats
 	// Keys is the number of buckets of which this gate holds state, and Nodes
 	// the number of nodes among which it divides limits.
 	Keys, Nodes int
@@ -173,6 +174,7 @@ func (g *Gate) Stats() Stats {
 	rules := g.rules.Load()
 	s := Stats{HotKeys: g.hotStats(), Keys: g.node.Keys(), Nodes: g.node.Peers()}
 	s.KeysEvicted, s.KeysShared = g.node.Overflow()
+	s.Callers = rules.callers.Stats()
 	g.logOverflow()
 	for _, rule := range rules.limits {
 		l := LimitStats{Name: rule.Name, Mode: rule.Mode, Gaps: rule.listGaps()}

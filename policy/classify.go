@@ -6,6 +6,12 @@ import "slices"
 // lists of the policy's Spec. Its slices are valid until it is next given to
 // Classify; reuse it, from one goroutine at a time, to avoid allocating.
 type Classification struct {
+	// Resolver is set by the caller. Without one, jwt and lookups give no attributes.
+	Resolver Resolver
+	// Pending means that Resolver had no answer yet. Only the limits for which
+	// NeedsResolver is false are then right; classify again once it has.
+	Pending bool
+
 	Class Class
 	// Cost is the index of the cost rule, or -1.
 	Cost int
@@ -47,6 +53,8 @@ type Hit struct {
 	// This hit's Key is then the spelling that all others have in common, such as
 	// a cookie's decoded value.
 	AliasOf []byte
+	// Rate is the value of the limit's RateFrom, if the request has one.
+	Rate string
 	// Missing means that the request lacks the key, and the limit denies such requests.
 	Missing bool
 	// Ambiguous, unless empty, says why the request's buckets cannot be known. It
@@ -67,9 +75,18 @@ func (p *Policy) Classify(a Attributes, c *Classification) { p.classify(a, c, tr
 // a write. It tries no hot-key rule.
 func (p *Policy) ClassifyUnshared(a Attributes, c *Classification) { p.classify(a, c, false) }
 
+// ClassifyGiven is Classify for an operator's question, in which a may state claims
+// and the fields of lookups itself. Never use it for a client's request.
+func (p *Policy) ClassifyGiven(a Attributes, c *Classification) {
+	c.request.providedMayBeGiven = true
+	p.classify(a, c, true)
+	c.request.providedMayBeGiven = false
+}
+
 func (p *Policy) classify(a Attributes, c *Classification, mayShare bool) {
 	r := &c.request
 	r.reset(p, a)
+	r.resolver = c.Resolver
 	p.findClass(r)
 	c.Class = r.class
 
@@ -99,6 +116,7 @@ func (p *Policy) classify(a Attributes, c *Classification, mayShare bool) {
 		c.HotKey, c.Sharers = p.findHotKey(r)
 	}
 	c.route(p)
+	c.Pending = r.pending
 	r.attributes, r.detailed = nil, nil
 }
 
@@ -137,6 +155,7 @@ func (c *Classification) addHits(p *Policy, i int) {
 		c.Keyless = append(c.Keyless, i)
 		return
 	}
+	first := len(c.Limits)
 	override, certain := b.overrides.first(r)
 	switch {
 	case !certain:
@@ -147,6 +166,9 @@ func (c *Classification) addHits(p *Policy, i int) {
 		c.addMissing(l, i, override)
 	default:
 		c.addHit(i, override, encoded)
+	}
+	if b.rateFrom != nil {
+		r.setRates(c.Limits[first:], b.rateFrom)
 	}
 }
 

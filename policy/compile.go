@@ -14,10 +14,13 @@ type compiler struct {
 	attributes map[string]*attribute
 	// capturing is every path entry of a match that has a capture.
 	capturing []*entry
+	// ignoringCase is the key of the limit being compiled, if it has ignore_case.
+	ignoringCase []string
 }
 
 func (c *compiler) compile() {
 	p, s := c.policy, &c.policy.spec
+	c.declareProviders()
 	p.priorities = compileList(s.Priorities, field{"priorities"}, func(at field, x *Priority) rule {
 		u := c.rule(at, &x.Match, &x.Unless, nil)
 		c.require(x.Match["priority"] == nil && x.Unless["priority"] == nil, at, "priorities decide a request's priority, so they cannot match on it")
@@ -26,18 +29,7 @@ func (c *compiler) compile() {
 	p.costs = compileList(s.Costs, field{"costs"}, func(at field, x *Cost) rule {
 		return c.rule(at, &x.Match, &x.Unless, nil)
 	})
-	p.limits = compileList(s.Limits, field{"limits"}, func(at field, l *Limit) rule {
-		u := c.rule(at, &l.Match, &l.Unless, nil)
-		paths := pathEntries(u.match)
-		p.compiledLimits = append(p.compiledLimits, compiledLimit{
-			key: c.key(at.key("key"), l.Key, paths),
-			overrides: compileList(l.Overrides, at.key("overrides"), func(at field, o *Override) rule {
-				return c.rule(at, &o.Match, &o.Unless, paths)
-			}),
-			sizes: quotaSizes(l),
-		})
-		return u
-	})
+	p.limits = compileList(s.Limits, field{"limits"}, c.limit)
 	p.hotKeys = compileList(s.HotKeys, field{"hot_keys"}, func(at field, h *HotKey) rule {
 		u := c.rule(at, &h.Match, &h.Unless, nil)
 		p.sharingKeys = append(p.sharingKeys, c.key(at.key("key"), h.Key, pathEntries(u.match)))
@@ -54,6 +46,28 @@ func (c *compiler) compile() {
 		// Shedding has no match of its own, so it may use any rule's captures.
 		p.caller = c.key(field{"shedding", "caller"}, s.Shedding.Caller, c.capturing)
 	}
+	c.compileCredentials()
+}
+
+func (c *compiler) limit(at field, l *Limit) rule {
+	if l.IgnoreCase {
+		c.ignoringCase = l.Key
+		defer func() { c.ignoringCase = nil }()
+	}
+	u := c.rule(at, &l.Match, &l.Unless, nil)
+	restrictUnavailable(l, &u)
+	paths := pathEntries(u.match)
+	c.policy.compiledLimits = append(c.policy.compiledLimits, compiledLimit{
+		key: c.key(at.key("key"), l.Key, paths),
+		overrides: compileList(l.Overrides, at.key("overrides"), func(at field, o *Override) rule {
+			override := c.rule(at, &o.Match, &o.Unless, paths)
+			excludeUnidentified(&override)
+			return override
+		}),
+		rateFrom: c.compileRateFrom(at.key("rate_from"), l, paths),
+		sizes:    quotaSizes(l),
+	})
+	return u
 }
 
 func compileList[T any](items []T, at field, compile func(field, *T) rule) ruleList {
@@ -96,17 +110,18 @@ func (c *compiler) match(at field, m *Match, paths []*entry) []*entry {
 	var entries []*entry
 	for _, name := range slices.Sorted(maps.Keys(canonical)) {
 		a := c.attribute(at.key(name), name, append(pathEntries(entries), paths...))
+		a.list = !slices.Contains(singleHeaders, name)
+		a = c.caseless(a)
 		patterns := make([]pattern, len(canonical[name]))
 		for i, text := range canonical[name] {
 			var err error
-			if patterns[i], err = parsePattern(a.kind, text); err != nil {
+			if patterns[i], err = parsePattern(a.kind, a.spell(text)); err != nil {
 				c.check(at.key(name).item(i), err)
 				return nil
 			}
 			canonical[name][i] = patterns[i].text
 			a.verbatim = a.verbatim || patterns[i].isVerbatim()
 		}
-		a.list = !slices.Contains(singleHeaders, name)
 		entries = append(entries, newEntry(a, patterns))
 	}
 	return entries
@@ -129,6 +144,7 @@ func (c *compiler) key(at field, names []string, paths []*entry) key {
 			k[i].source = c.shared(name)
 			k[i].paths = paths
 		}
+		k[i] = c.caseless(k[i])
 		c.policy.keyed[name] = true
 	}
 	return k
@@ -136,6 +152,7 @@ func (c *compiler) key(at field, names []string, paths []*entry) key {
 
 func (c *compiler) attribute(at field, name string, paths []*entry) *attribute {
 	c.policy.read[name] = true
+	c.checkProvided(at, name)
 	capture, isCapture := strings.CutPrefix(name, capturePrefix)
 	if !isCapture {
 		return c.shared(name)
@@ -152,10 +169,16 @@ func (c *compiler) attribute(at field, name string, paths []*entry) *attribute {
 
 // shared returns the one attribute that all rules use for a name.
 func (c *compiler) shared(name string) *attribute {
-	if c.attributes[name] == nil {
-		c.attributes[name] = c.newAttribute(name, kindOf(name))
+	if a := c.attributes[name]; a != nil {
+		return a
 	}
-	return c.attributes[name]
+	a := c.newAttribute(name, kindOf(name))
+	if p := c.policy.providers[familyOf(name)]; p != nil {
+		a.kind = kindProvided
+		a.provider = p
+	}
+	c.attributes[name] = a
+	return a
 }
 
 func (c *compiler) newAttribute(name string, k kind) *attribute {

@@ -93,6 +93,9 @@ func newIndex(items [][]*entry) index {
 func rarestAnchors(entries []*entry, frequency map[anchor]int) (best []anchor) {
 	least := math.MaxInt
 	for _, e := range entries {
+		if e.ifAbsent[Unavailable] != no {
+			continue // It may hold with no value to probe.
+		}
 		var chosen []anchor
 		worst := 0
 		for i := range e.patterns {

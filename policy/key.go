@@ -51,6 +51,10 @@ func (k key) encodeParts(r *request) (encoded []byte, missing int, several bool)
 }
 
 func (x *reading) encode(r *request) {
+	if x.standIn {
+		x.encodeStandIn(r)
+		return
+	}
 	text := x.text
 	if x.addr.Is6() {
 		text = r.scratch.client(x.addr, r.ipv6Prefix)
@@ -108,7 +112,10 @@ func (k key) isOneCaller(r *request) bool {
 
 // complete reports whether the request sent every attribute of the key.
 func (k key) complete(r *request) bool {
-	return !slices.ContainsFunc(k, func(a *attribute) bool { return !r.value(a).present })
+	return !slices.ContainsFunc(k, func(a *attribute) bool {
+		v := r.value(a)
+		return !v.present && !v.standIn
+	})
 }
 
 // caller returns one identity for all spellings of a request, or nil if it has

@@ -31,6 +31,8 @@ var specKeys = keys[Spec]{
 		d.expect(n.Kind == yaml.MappingNode, n, "written as {origins: [https://app.example]}")
 		s.CORS = new(corsKeys.decode(d, n))
 	},
+	"jwt":        func(d *decoder, n *yaml.Node, s *Spec) { s.JWT = decodeList(d, n, jwtKeys.decode) },
+	"lookups":    func(d *decoder, n *yaml.Node, s *Spec) { s.Lookups = decodeList(d, n, lookupKeys.decode) },
 	"priorities": func(d *decoder, n *yaml.Node, s *Spec) { s.Priorities = decodeList(d, n, (*decoder).priority) },
 	"costs":      func(d *decoder, n *yaml.Node, s *Spec) { s.Costs = decodeList(d, n, (*decoder).cost) },
 	"limits":     func(d *decoder, n *yaml.Node, s *Spec) { s.Limits = decodeList(d, n, (*decoder).limit) },
@@ -76,6 +78,8 @@ var limitKeys = keys[Limit]{
 	"match":          func(d *decoder, n *yaml.Node, l *Limit) { l.Match = d.match(n) },
 	"unless":         func(d *decoder, n *yaml.Node, l *Limit) { l.Unless = d.match(n) },
 	"key":            func(d *decoder, n *yaml.Node, l *Limit) { l.Key = decodeList(d, n, (*decoder).word) },
+	"ignore_case":    func(d *decoder, n *yaml.Node, l *Limit) { l.IgnoreCase = d.boolean(n) },
+	"rate_from":      func(d *decoder, n *yaml.Node, l *Limit) { l.RateFrom = d.word(n) },
 	"on_missing_key": func(d *decoder, n *yaml.Node, l *Limit) { l.OnMissingKey = MissingKey(d.word(n)) },
 	"rate":           func(d *decoder, n *yaml.Node, l *Limit) { l.Rate = d.rate(n) },
 	"burst":          func(d *decoder, n *yaml.Node, l *Limit) { l.Burst = positive(d, n, d.amount(n), toDenyAll) },
@@ -213,6 +217,7 @@ var otherNames = map[string]string{
 	"rules": "limits", "rate_limits": "limits", "descriptors": "limits",
 	"limit": "rate", "rate_limit": "rate", "requests_per_unit": "rate", "window": "rate", "period": "rate",
 	"capacity": "burst", "concurrency": "concurrent", "by": "key", "id": "name", "priority": "class",
+	"iss": "issuer", "aud": "audience", "audiences": "audience", "jwks": "keys", "jwks_uri": "keys", "jwks_url": "keys",
 	"when": "match", "except": "unless", "exclude": "unless", "dry_run": "mode", "shadow_mode": "mode", "enabled": "mode",
 }
 

@@ -28,6 +28,8 @@ type entry struct {
 	literals []string
 	// hasUpperCase means that some pattern has upper-case letters, which a request may send in lower case.
 	hasUpperCase bool
+	// ifAbsent is the fit of a request without the attribute, by the reason. It is usually no.
+	ifAbsent [Known + 1]fit
 }
 
 func newEntry(a *attribute, patterns []pattern) *entry {
@@ -49,7 +51,7 @@ func (e *entry) fit(r *request) fit {
 	v := r.value(e.attribute)
 	switch {
 	case !v.present:
-		return no
+		return e.ifAbsent[v.absence]
 	case v.multiple:
 		return e.fitReadings(r, v)
 	case e.literals == nil:
@@ -112,6 +114,7 @@ type rule struct {
 	match, unless []*entry
 	// These say that the match names one of GET and HEAD, and not the other.
 	onlyGet, onlyHead bool
+	method            *attribute
 }
 
 func newRule(match, unless []*entry) rule {
@@ -121,9 +124,12 @@ func newRule(match, unless []*entry) rule {
 		e := u.match[n-1]
 		get := e.fitReading(&r, &reading{text: http.MethodGet}, e.index.all) == yes
 		head := e.fitReading(&r, &reading{text: http.MethodHead}, e.index.all) == yes
+		u.method = e.attribute
 		u.onlyGet = get && !head
 		u.onlyHead = head && !get
 	}
+	u.match = providedLast(u.match)
+	u.unless = providedLast(u.unless)
 	return u
 }
 
@@ -188,7 +194,7 @@ func (l *ruleList) options(r *request) []int {
 		case maybe:
 			r.options = append(r.options, int(i))
 		case yes:
-			if u.onlyHead && !r.value(u.match[len(u.match)-1].attribute).disputed() {
+			if u.onlyHead && !r.value(u.method).disputed() {
 				// A list that tells HEAD from GET means what it says of each.
 				r.options = slices.DeleteFunc(r.options, func(j int) bool { return l.rules[j].onlyGet })
 			}

@@ -23,6 +23,9 @@ type Policy struct {
 	caller         key
 	method         *attribute // if there are hot-key rules
 
+	// providers are by the name before the dot of their attributes.
+	providers map[string]*provider
+
 	attributeCount int // how many attributes a request can have
 	read, keyed    map[string]bool
 }
@@ -31,6 +34,7 @@ type Policy struct {
 type compiledLimit struct {
 	key       key
 	overrides ruleList
+	rateFrom  *attribute // or nil
 	// sizes has the limit's own, and then one for each override.
 	sizes []quotaSize
 }

@@ -23,7 +23,9 @@ const (
 	// Classify derives the rest from other attributes.
 	kindPriority
 	kindCapture
-	kindPathKey // path, as part of a key
+	kindPathKey  // path, as part of a key
+	kindProvided // by a token or a lookup
+	kindFolded   // another attribute, under ignore_case
 )
 
 func (k kind) holdsCredentials() bool {
@@ -65,8 +67,12 @@ type attribute struct {
 
 	// For a capture or a path in a key: the path entries that apply, in order of preference.
 	paths []*entry
-	// For a path in a key: the path itself.
+	// For a path in a key: the path itself. For a folded attribute: the original.
 	source *attribute
+	// folded is its copy for ignore_case, once a limit needs that.
+	folded *attribute
+	// provider is nil unless the value comes from a token or a lookup.
+	provider *provider
 }
 
 // request is the working memory of a classification. Attributes are fetched when
@@ -80,10 +86,17 @@ type request struct {
 	classes uint8
 	// derivedMayBeGiven lets the caller state captures and the priority itself.
 	derivedMayBeGiven bool
+	// providedMayBeGiven lets it state claims and the fields of lookups.
+	providedMayBeGiven bool
 	// headIsGet makes a HEAD fit a pattern for GET for certain.
 	headIsGet bool
 	// irregularPath means that the path has parameters, backslashes or dot segments.
 	irregularPath bool
+
+	resolver Resolver
+	// pending means that the resolver has not answered something that a rule needs.
+	pending bool
+	answers []providerAnswer // by provider
 
 	generation uint64
 	values     []value
@@ -101,6 +114,10 @@ func (r *request) reset(p *Policy, a Attributes) {
 		r.values = make([]value, p.attributeCount)
 		r.scratch = nil
 	}
+	if len(r.answers) < len(p.providers) {
+		r.answers = make([]providerAnswer, len(p.providers))
+	}
+	r.pending = false
 	r.attributes = a
 	r.ipv6Prefix = p.spec.IPv6Prefix
 	r.detailed, _ = a.(Detailed)
@@ -194,8 +211,15 @@ func (r *request) addFolded(v *value, text string) *reading {
 }
 
 func (r *request) derive(a *attribute, v *value) {
-	if a.kind == kindPathKey {
+	switch a.kind {
+	case kindPathKey:
 		r.readPathKey(a, v)
+		return
+	case kindProvided:
+		r.readProvided(a, v)
+		return
+	case kindFolded:
+		r.readFolded(a, v)
 		return
 	}
 	if r.derivedMayBeGiven && r.attributes != nil {

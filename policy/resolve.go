@@ -68,6 +68,7 @@ func (r *resolver) spec(s *Spec) {
 		r.origins(field{"cors", "origins"}, s.CORS.Origins)
 	}
 
+	r.callers(s)
 	for i, p := range s.Priorities {
 		_, err := parseClass(p.Class.String())
 		r.check(field{"priorities"}.item(i).key("class"), err)

@@ -63,6 +63,7 @@ var parserKeys = map[string][]string{
 	"": names(specKeys), "priority": names(priorityKeys), "cost": names(costKeys), "limit": names(limitKeys),
 	"override": names(overrideKeys), "shedding": names(sheddingKeys), "hot_key": names(hotKeyKeys),
 	"group": names(groupKeys), "cors": names(corsKeys), "upstream": names(upstreamKeys),
+	"issuer": names(jwtKeys), "lookup": names(lookupKeys),
 }
 
 func TestSchemaHasTheParsersKeys(t *testing.T) {

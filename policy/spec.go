@@ -26,6 +26,9 @@ type Spec struct {
 	Headers HeaderStyle
 	// CORS is nil to let any origin read Headgate's own answers, without credentials.
 	CORS *CORS `json:",omitzero"`
+	// JWT and Lookups give the attributes that say who a caller is.
+	JWT     []JWT    `json:",omitempty"`
+	Lookups []Lookup `json:",omitempty"`
 	// Priorities are tried in order. A request that matches none is Normal.
 	Priorities []Priority
 	// Costs are tried in order. A request that matches none costs one request unit.
@@ -75,6 +78,11 @@ type Limit struct {
 	Match, Unless Match
 	// Key names the attributes whose values choose a bucket. With none, there is one bucket.
 	Key []string
+	// IgnoreCase compares the key's values without their letter case or surrounding space.
+	IgnoreCase bool `json:",omitzero"`
+	// RateFrom names an attribute that holds a caller's rate, such as 600/min. If it
+	// is absent or bad, Rate applies.
+	RateFrom string `json:",omitzero"`
 	// OnMissingKey defaults to MissingSkip.
 	OnMissingKey MissingKey
 	// Unit is what Rate counts. The default is Requests.
@@ -182,6 +190,7 @@ type HotKey struct {
 // clone returns a copy that shares no memory with s.
 func (s Spec) clone() Spec {
 	s.TrustedProxies = slices.Clone(s.TrustedProxies)
+	s.cloneCallers()
 	s.Priorities = slices.Clone(s.Priorities)
 	s.Costs = slices.Clone(s.Costs)
 	s.Limits = slices.Clone(s.Limits)

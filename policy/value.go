@@ -15,6 +15,8 @@ type value struct {
 	ambiguous string
 
 	present bool
+	// absence says why a token or a lookup gave no value.
+	absence AnswerStatus
 	// multiple means that patterns must be compared with more than the usual reading.
 	multiple bool
 	// optional means that some servers see no value, and overflow that there were
@@ -32,6 +34,8 @@ type reading struct {
 	role  role
 	// joined means that text is a path in which escapedSlash stands for %2F.
 	joined bool
+	// standIn means that the value is absent, and text is the credential that a key uses instead.
+	standIn bool
 
 	// These are made on first use.
 	parsed  bool

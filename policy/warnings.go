@@ -48,6 +48,7 @@ func (r *linter) lint() {
 	r.warnIf(len(s.Costs) > 0 && !slices.ContainsFunc(s.Limits, func(l Limit) bool { return l.Unit == RequestUnits }), field{"costs"},
 		"no limit spends these costs; give one unit: request_units")
 	r.rules()
+	r.callers()
 	for i := range s.Limits {
 		r.limit(field{"limits"}.item(i), &s.Limits[i], r.policy.compiledLimits[i].key)
 	}
@@ -157,6 +158,9 @@ func (r *linter) patternMistake(name, text string) string {
 func (r *linter) attribute(at field, name string) {
 	// Shorter names, such as id and cost, are near Headgate's own by chance.
 	const minLength = 5
+	if r.policy.Provides(name) {
+		return
+	}
 	first, rest, dotted := strings.Cut(name, ".")
 	meant := name
 	lower := strings.ToLower(name)
@@ -170,6 +174,9 @@ func (r *linter) attribute(at field, name string) {
 	case len(name) >= minLength:
 		near, _ := nearest(name, knownNames)
 		meant = cmp.Or(near, name)
+	}
+	if meant == name {
+		r.undeclared(at, name)
 	}
 	r.warnIf(meant != name, at, "HTTP requests have no attribute %s; did you mean %s?", name, meant)
 	r.warnIf(strings.HasPrefix(name, "header.headgate-"), at, "Headgate-* headers are dropped from requests, so this one is never present")

@@ -18,6 +18,9 @@ import (
 // which the call waited.
 func Lookup[V any, C Call](ctx context.Context, call C, cache *hotkey.Cache[V], req *Request) (found hotkey.Result[V], err error) {
 	read := call.hotKeyRead()
+	if read.Class.Pending {
+		read.Identify(ctx) // Which rule matches, and who shares, may depend on the caller.
+	}
 	if read.Rule == nil || cache == nil {
 		return found, nil
 	}
@@ -88,6 +91,8 @@ type Read struct {
 	Item       string
 	Class      *policy.Classification
 	Attributes policy.Attributes
+	// Identify waits for the call's token and lookups, and may then set Rule.
+	Identify func(ctx context.Context)
 	// TakeRates charges the call's rate limits. If cached, an answer is waiting.
 	TakeRates func(ctx context.Context, cached bool) bool
 

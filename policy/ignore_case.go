@@ -1,0 +1,73 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// caseless returns the attribute that the limit being compiled uses for a. Under
+// ignore_case, that is a folded copy of each attribute of its key. Its matches and
+// overrides read the copy too, or a caller's numbers would depend on its spelling.
+func (c *compiler) caseless(a *attribute) *attribute {
+	switch a.kind {
+	case kindIP, kindMethod, kindHost, kindPath, kindPriority:
+		return a // These have their own rules for letter case.
+	}
+	if !slices.ContainsFunc(c.ignoringCase, func(name string) bool { return CanonicalName(name) == a.name }) {
+		return a
+	}
+	if a.folded == nil {
+		a.folded = c.newAttribute(a.name, kindFolded)
+		a.folded.source = a
+		a.folded.provider = a.provider
+	}
+	return a.folded
+}
+
+// spell returns a pattern's text as the attribute's values are spelled.
+func (a *attribute) spell(pattern string) string {
+	if a.kind == kindFolded {
+		return new(scratch).foldCase(pattern)
+	}
+	return pattern
+}
+
+// readFolded adds each reading of a's source, folded.
+func (r *request) readFolded(a *attribute, v *value) {
+	source := r.value(a.source)
+	if !source.present {
+		v.absence = source.absence
+		v.text = source.text
+		v.standIn = source.standIn
+		return
+	}
+	for i := range source.count() {
+		x := source.at(i)
+		v.add(r.scratch.foldCase(x.text), x.role)
+	}
+	if source.optional {
+		v.setOptional()
+	}
+	if source.overflow {
+		v.setOverflow()
+	}
+	if source.ambiguous != "" {
+		v.ambiguous = source.ambiguous
+	}
+}
+
+// foldCase gives one spelling to all texts that a server may take for the same
+// name. It drops surrounding white space, as login forms do. Going through upper
+// case joins letters such as ſ and s, which a server that compares in upper case would.
+func (b *scratch) foldCase(s string) string {
+	if trimmed := strings.TrimSpace(s); trimmed != "" {
+		s = trimmed
+	}
+	start := len(*b)
+	for _, c := range s {
+		*b = utf8.AppendRune(*b, unicode.ToLower(unicode.ToUpper(c)))
+	}
+	return b.since(start)
+}
