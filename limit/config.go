@@ -106,6 +106,10 @@ const (
 type Consistency = engine.Consistency
 
 const (
+	// Eventual ("eventual") lets a node admit first, on what it last knew, and tell the
+	// store within a second. A key can exceed its limit by Tolerance or by one request
+	// for each node, whichever is more, and then repays that. It is for rates only.
+	Eventual Consistency = engine.Eventual
 	// Leased ("leased") lets a node take units in batches and spend them locally.
 	Leased Consistency = engine.Leased
 	// Exact ("exact") has the store's primary decide each admission.
@@ -114,9 +118,9 @@ const (
 	Replicated Consistency = engine.Replicated
 )
 
-// Tolerance is the most that all nodes together may hold in leases: a Percent
-// of the burst, window or slots, or a number of Units. Zero means 5%; for no
-// leases, use Exact.
+// Tolerance is the most that all nodes together may hold in leases, or admit
+// unreported under Eventual: a Percent of the burst, window or slots, or a number
+// of Units. Zero means 5%; for none, use Exact.
 type Tolerance = struct{ Percent, Units float64 }
 
 // Fallback is a string that says what a node does while it cannot reach the store.

@@ -14,6 +14,8 @@ import (
 //
 //   - Under Leased, one node may deny a key while others still hold up to
 //     Config.Tolerance of its units. A node that crashes loses what it held.
+//   - Under Eventual, a key may exceed its limit by Config.Tolerance or by one request
+//     for each node. A node that crashes never reports its last second's admissions.
 //   - A node remembers a denial for up to a second, so it may notice another
 //     node's refund or reset that late.
 //   - While the store is down, each node enforces a share. A fleet that is wholly
@@ -90,8 +92,8 @@ type Usage struct {
 	// Start. Without Config.KeepUsage, Previous and PreviousStart are zero.
 	Used, Previous            float64
 	Start, End, PreviousStart time.Time
-	// Approximate means that Used may include other nodes' unspent leases, or that a
-	// node without a store has run out of room under Options.MaxKeys.
+	// Approximate means that Used may include other nodes' unspent leases or lack what
+	// they have yet to report, or that a node without a store has run out of room under Options.MaxKeys.
 	Approximate bool
 }
 

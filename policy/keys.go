@@ -160,8 +160,8 @@ func (d *decoder) cost(n *yaml.Node) (c Cost) {
 func (d *decoder) limit(n *yaml.Node) (l Limit) {
 	given := decodeMapping(d, n, &l, limitKeys)
 	// A zero Tolerance means the default in Go. In a file it means no leases.
-	leased := l.Consistency == "" || strings.EqualFold(string(l.Consistency), string(limit.Leased))
-	if leased && l.Tolerance == (limit.Tolerance{}) && slices.Contains(given, "tolerance") {
+	tolerates := slices.Contains([]limit.Consistency{"", limit.Leased, limit.Eventual}, limit.Consistency(strings.ToLower(string(l.Consistency))))
+	if tolerates && l.Tolerance == (limit.Tolerance{}) && slices.Contains(given, "tolerance") {
 		l.Consistency = limit.Exact
 	}
 	return l

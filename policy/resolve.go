@@ -37,7 +37,7 @@ const (
 
 var (
 	algorithms    = []limit.Algorithm{limit.TokenBucket, limit.FixedWindow, limit.SlidingWindow}
-	consistencies = []limit.Consistency{limit.Leased, limit.Exact, limit.Replicated}
+	consistencies = []limit.Consistency{limit.Eventual, limit.Leased, limit.Exact, limit.Replicated}
 	fallbacks     = []limit.Fallback{limit.FallbackLocal, limit.FallbackAllow, limit.FallbackDeny}
 
 	// safeName needs no escaping in a header, a metric label, a log line, a URL or a Redis key.
@@ -191,6 +191,8 @@ func (r *resolver) concurrency(at field, l *Limit) {
 	refuse("expected_keys", l.ExpectedKeys != 0)
 	refuse("time_zone", l.TimeZone != "")
 	refuse("keep_usage", l.KeepUsage)
+	r.require(l.Consistency != limit.Eventual, at.key("consistency"),
+		"a slot must be taken before it is used, so a concurrency limit cannot be eventual; remove consistency")
 	refuse("unit", l.Unit != Requests)
 	refuse("count_status", len(l.CountStatus) > 0)
 }

@@ -91,6 +91,9 @@ func TestLuaMirrorsGo(t *testing.T) {
 				t.Fatalf("%+v\n Lua: %+v, %v\n  Go: %+v", op, got, err, want)
 			}
 			times = append(times, got.State.At)
+			if op.Rule.Algorithm == bucket.SlidingWindow {
+				times = append(times, bucket.Undated(got.State.At))
+			}
 		}
 	})
 }

@@ -131,8 +131,10 @@ func (r *routes) refresh() time.Duration {
 }
 
 func (r *routes) hasShardDown() bool {
-	return r.layout.Unserved() > 0 || slices.ContainsFunc(r.shards, func(s shard) bool { return s.primary.down.Load() })
+	return !r.unservedSince.IsZero() || slices.ContainsFunc(r.shards, func(s shard) bool { return s.primary.down.Load() })
 }
+
+func (b *backend) AllUp() bool { return !b.routes.Load().hasShardDown() }
 
 // candidates lists whom to ask for the layout: in a cluster, first the
 // primaries that answer. The order is random, to spread the asking and to get

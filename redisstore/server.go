@@ -23,6 +23,9 @@ const (
 	// maxBatch is about 3 ms of Redis's time, so a busy server is still heard
 	// from well within the timeout.
 	maxBatch = 256
+	// lingerTime is how long calls that nobody awaits gather in an empty queue. At
+	// 30,000 a second that fills a script call.
+	lingerTime = 2 * time.Millisecond
 	// A queue holds what a server can answer within the timeout, at callTime
 	// each, since more would be answered too late. minQueue and maxQueue keep
 	// that sensible for extreme timeouts.
@@ -75,6 +78,9 @@ type server struct {
 	// gathering is set while a sender is about to read the queue, because it has
 	// been woken or is yielding. No other needs to be woken then.
 	gathering bool
+	// lingering is set while all that is queued may wait, until lingerEnd fires.
+	lingering bool
+	lingerEnd *time.Timer
 	// replicating is set while a batch has the waitLink.
 	replicating bool
 	retired     bool
@@ -98,6 +104,7 @@ func newServer(b *backend, id serverID) *server {
 	s.tripped = make(chan struct{}, 1)
 	s.allowed.Store(int64(b.longestTimeout()))
 	s.alarm = time.AfterFunc(s.timeout(), s.checkSilence)
+	s.lingerEnd = time.AfterFunc(lingerTime, s.stopLingering)
 
 	for range distantBatches {
 		s.startSender()
@@ -123,11 +130,30 @@ func (s *server) enqueue(j job) bool {
 	s.mu.Lock()
 	ok := !s.retired && s.accepts(&j) && len(s.queue) < room
 	if ok {
+		s.lingerLocked(&j)
 		s.queue = append(s.queue, j)
 		s.wakeLocked()
 	}
 	s.mu.Unlock()
 	return ok
+}
+
+// lingerLocked decides whether the queue waits for more once j has joined it.
+func (s *server) lingerLocked(j *job) {
+	switch {
+	case j.call == nil || !j.call.Op.MayLinger || len(s.queue) >= maxBatch-1:
+		s.lingering = false
+	case len(s.queue) == 0:
+		s.lingering = true
+		s.lingerEnd.Reset(lingerTime)
+	}
+}
+
+func (s *server) stopLingering() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lingering = false
+	s.wakeLocked()
 }
 
 func (s *server) wakeLocked() {
@@ -138,7 +164,7 @@ func (s *server) wakeLocked() {
 }
 
 func (s *server) maySendLocked() bool {
-	return s.holds == 0 && (len(s.inFlight) < nearBatches || s.roundTrip > distantTrip)
+	return s.holds == 0 && !s.lingering && (len(s.inFlight) < nearBatches || s.roundTrip > distantTrip)
 }
 
 // retire refuses new jobs. The server ends when the queued ones have finished.

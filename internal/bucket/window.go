@@ -110,9 +110,30 @@ func (r *Rule) joinSlices(log []Use) []Use {
 	return joined
 }
 
+// Undated returns the Change.RefundAt for a debit that a sliding window recorded at
+// some unknown time after at. Such a refund comes out of the newest uses.
+func Undated(at int64) int64 { return -at }
+
+// eraseNewest takes up to amount out of the newest uses, and returns what it took.
+func eraseNewest(s *State, amount float64) (taken float64) {
+	for len(s.Log) > 0 {
+		last := &s.Log[len(s.Log)-1]
+		if left := amount - taken; left < last.Amount {
+			last.Amount -= left
+			return amount
+		}
+		taken += last.Amount
+		s.Log = s.Log[:len(s.Log)-1]
+	}
+	return taken
+}
+
 // erase takes up to amount out of the use that holds a debit made at the given
 // instant, and returns what it took.
 func (r *Rule) erase(s *State, amount float64, at int64) float64 {
+	if at < 0 && Undated(at)+r.Period > s.At {
+		return eraseNewest(s, amount)
+	}
 	for i := range s.Log {
 		u := &s.Log[i]
 		if u.At < at {

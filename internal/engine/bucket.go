@@ -116,6 +116,9 @@ func (f *fleet) peek(ctx context.Context, l *Limiter, id store.ID) (d Decision) 
 	if l.params.Slots > 0 {
 		return f.peekSlots(ctx, l, id)
 	}
+	if l.isEventual() {
+		f.reportNow(id)
+	}
 	op := l.rateOp(id)
 	op.Stale = true
 	res, err := f.call(ctx, op)

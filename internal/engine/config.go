@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"slices"
 	"time"
 
 	"github.com/headgate-go/headgate/internal/bucket"
@@ -29,7 +30,7 @@ type (
 	Consistency string
 	// Fallback says what a node does while it cannot reach the store.
 	Fallback string
-	// Tolerance is the most that all nodes together may hold in leases.
+	// Tolerance is the most that all nodes together may hold in leases, or unreported.
 	Tolerance = struct{ Percent, Units float64 }
 )
 
@@ -39,6 +40,7 @@ const (
 	FixedWindow   Algorithm = "fixed_window"
 	SlidingWindow Algorithm = "sliding_window"
 
+	Eventual   Consistency = "eventual"
 	Leased     Consistency = "leased"
 	Exact      Consistency = "exact"
 	Replicated Consistency = "replicated"
@@ -73,7 +75,7 @@ func (c Config) Resolve() (Config, error) {
 	c.Tolerance = cmp.Or(c.Tolerance, Tolerance{Percent: 5})
 	t := c.Tolerance
 	switch {
-	case c.Consistency != Leased && c.Consistency != Exact && c.Consistency != Replicated:
+	case !slices.Contains([]Consistency{Eventual, Leased, Exact, Replicated}, c.Consistency):
 		return c, fmt.Errorf("unknown consistency %q", c.Consistency)
 	case c.OnStoreFailure != FallbackLocal && c.OnStoreFailure != FallbackAllow && c.OnStoreFailure != FallbackDeny:
 		return c, fmt.Errorf("unknown fallback %q", c.OnStoreFailure)
@@ -108,6 +110,8 @@ func (c Config) checkConcurrent() error {
 		return fmt.Errorf("concurrent must be between 1 and %g", MaxAmount)
 	case c.Rate != Rate{} || c.Burst != 0 || c.Algorithm != "" || c.MaxDelay != 0 || c.ExpectedKeys != 0:
 		return errors.New("a concurrency limit takes no rate, burst, algorithm, delay or expected keys")
+	case c.Consistency == Eventual:
+		return errors.New("a concurrency limit cannot be eventual, because a slot must be taken before it is used")
 	case c.TimeZone != "" || c.KeepUsage:
 		return errors.New("a concurrency limit has no time zone, and no usage to keep")
 	}
@@ -160,6 +164,9 @@ type params struct {
 	ExpectedKeys int64
 	// Tolerance is what all leases together may hold, or zero for no leases.
 	Tolerance float64
+	// Unreported is what all nodes together may admit before the store knows of it. It
+	// is zero unless the limit is Eventual.
+	Unreported float64
 }
 
 var paramsSeed = maphash.MakeSeed()
@@ -194,10 +201,13 @@ func paramsOf(c *Config) params {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %d %d %s", c.Algorithm, window, r.Origin, c.ExpectedKeys, c.Name))
 	t.Identity = binary.LittleEndian.Uint64(sum[:])
 
-	if c.Consistency == Leased && c.Algorithm != SlidingWindow && !c.KeepUsage {
-		// With more than half leased, the bucket would fill up, and waste its refill,
-		// while a batch gathers.
-		t.Tolerance = min(c.Tolerance.Units+r.Capacity*c.Tolerance.Percent/100, r.Capacity/2)
+	// With more than half held by nodes, the bucket would fill up, and waste its
+	// refill, while a batch gathers.
+	tolerance := min(c.Tolerance.Units+r.Capacity*c.Tolerance.Percent/100, r.Capacity/2)
+	if c.Consistency == Eventual {
+		t.Unreported = tolerance
+	} else if c.Consistency == Leased && c.Algorithm != SlidingWindow && !c.KeepUsage {
+		t.Tolerance = tolerance
 	}
 	return t
 }

@@ -13,6 +13,7 @@
 //	entry.go                what the node knows and owes of one rate bucket
 //	snapshot.go, lease.go   the store's last answer, which decides without a lock
 //	ratecall.go             a call for the requests that the snapshot cannot decide
+//	eventual.go             deciding before the store knows, and when to tell it
 //	settle.go               debits and refunds on their way to the store
 //	traffic.go              who uses a bucket, as learnt from the answers
 //	share.go                the part of a bucket that the node enforces in an outage
@@ -37,6 +38,7 @@
 //
 // When it cannot know whether the store ran a call, it assumes that a refund was
 // made and a debit was not, so an error can charge twice but never creates credit.
+// The exception is a report under Eventual, which is never sent twice.
 // Beyond Options.MaxKeys a key gets no lease, and what it is admitted in an
 // outage is limited but not reported afterwards.
 package engine

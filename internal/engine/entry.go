@@ -32,6 +32,8 @@ type entry struct {
 	// settling is the debits less the refunds that it has not answered.
 	debit, settling float64
 	refunds         []refund
+	// debitSince is when debit was last zero, on the node's clock.
+	debitSince int64
 	// flushedAt is when a call in flight that only settles was sent, or zero.
 	flushedAt int64
 
@@ -40,6 +42,10 @@ type entry struct {
 	share   *share
 	debt    *debt
 	reports reports
+
+	// Under Eventual, pressing says that debit goes with the next possible call, and
+	// busy that it must not even wait for others to share that call.
+	pressing, busy bool
 
 	saved     bool // copyUnreported has returned what it holds
 	scheduled bool // it is on the maintainer's list
@@ -122,7 +128,13 @@ func (f *fleet) denyCached(c *Charge, now int64) {
 		return
 	}
 	c.entry = f.find(c.id())
-	if c.entry != nil && !c.countsInShadow() && c.entry.snapshot.Load().denies(&c.Decision, l, c.need(), now) {
+	switch {
+	case c.entry == nil || c.countsInShadow():
+	case l.isEventual():
+		if c.entry.snapshot.Load().looksEmpty(l.rule, c.need(), now) {
+			f.decideEventually(c, now)
+		}
+	case c.entry.snapshot.Load().denies(&c.Decision, l, c.need(), now):
 		c.decided = true
 		if c.need().insist {
 			e := f.lock(c.entry, l, c.id())
@@ -135,7 +147,7 @@ func (f *fleet) denyCached(c *Charge, now int64) {
 // countDenialLocked debits a request that a cached denial refused, under
 // CountDenied. The debit waits for the next call or tick, so that a flood stays off the store.
 func (f *fleet) countDenialLocked(e *entry, amount float64, now int64) {
-	e.debit += amount
+	e.holdLocked(amount, now)
 	f.scheduleLocked(e)
 	// Put it in the snapshot too, or smaller amounts would still seem to fit.
 	rule, old := e.limiter.rule, e.snapshot.Load()

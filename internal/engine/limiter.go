@@ -78,7 +78,7 @@ func (l *Limiter) AllowN(ctx context.Context, key string, amount float64) (d Dec
 	return l.takeAndSettle(ctx, k, amount)
 }
 
-// takeLocally decides from memory, a lease or a cached denial, if it can.
+// takeLocally decides from memory, a lease, a cached denial or the node's view, if it can.
 func (l *Limiter) takeLocally(d *Decision, k Key, amount float64, now int64) (decided bool) {
 	if !l.immediate || !validAmount(amount) {
 		return false
@@ -90,7 +90,11 @@ func (l *Limiter) takeLocally(d *Decision, k Key, amount float64, now int64) (de
 		}
 		return true
 	}
-	if e := f.find(l.id(k)); e != nil {
+	if l.isEventual() {
+		e := f.lock(nil, l, l.id(k))
+		_, decided = f.decideOnViewLocked(d, e, l, l.need(amount), now)
+		e.mu.Unlock()
+	} else if e := f.find(l.id(k)); e != nil {
 		_, decided = f.spend(d, e, l, l.need(amount), now)
 	}
 	return decided

@@ -155,7 +155,7 @@ func (f *fleet) maintain(deadline time.Time) {
 	t.mu.Unlock()
 	kept := entries[:0]
 	for _, e := range entries {
-		if !f.awaitBackgroundCalls(maxBackgroundCalls, deadline) || f.maintainEntry(e, f.clock.now()) {
+		if !f.awaitBackgroundCalls(f.maxCallsForEntry(e), deadline) || f.maintainEntry(e, f.clock.now()) {
 			kept = append(kept, e)
 		}
 	}
@@ -163,6 +163,12 @@ func (f *fleet) maintain(deadline time.Time) {
 	t.mu.Lock()
 	t.entries = append(kept, t.entries...)
 	t.mu.Unlock()
+}
+
+func (f *fleet) maxCallsForEntry(e *entry) int64 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return f.maxCallsFor(e.limiter)
 }
 
 // maintainEntry reports whether the entry stays on the list.

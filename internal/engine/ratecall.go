@@ -35,7 +35,12 @@ type rateCall struct {
 // beginRate decides a charge locally, or leaves it waiting for the store.
 func (f *fleet) beginRate(c *Charge, now int64) {
 	l := c.Limiter
-	if c.entry != nil {
+	if l.isEventual() {
+		f.decideEventually(c, now)
+		if c.decided {
+			return
+		}
+	} else if c.entry != nil {
 		if at, decided := f.spend(&c.Decision, c.entry, l, c.need(), now); decided {
 			c.receipt.At = at
 			c.took(fromStore)
@@ -121,6 +126,7 @@ func (f *fleet) sendLocked(e *entry, owner *waiter, spare float64, now int64) bo
 	call.Op = l.rateOp(e.id)
 	change := &call.Op.Change
 	e.keepEndedDebtLocked(now)
+	e.dropEndedDebitLocked(now)
 	owed := e.debt.owed(l.rule, now)
 	due := e.dueRefundLocked(now)
 	*change = bucket.Change{Debit: e.debit + owed, Spare: spare}
@@ -134,10 +140,12 @@ func (f *fleet) sendLocked(e *entry, owner *waiter, spare float64, now int64) bo
 		call.Op.Replicated = l.config.Consistency == Replicated
 		call.afterDenial = snap.deniedUntil.Load() != 0
 	}
+	call.Op.MayLinger = owner == nil && l.isEventual() && !e.busy
 
 	err := f.backend.Start(&call.Call)
 	debit := e.debit
 	e.debit = 0
+	e.pressing, e.busy = false, false
 	if err != nil {
 		f.debitShareLocked(e, debit, now)
 		call.recycle()
@@ -208,9 +216,16 @@ func (call *rateCall) failLocked(now int64) {
 	if call.debt != nil {
 		debit += call.reportFailedLocked(now)
 	}
-	if e.share == nil {
+	switch {
+	case call.limiter.isEventual() && !errors.Is(call.Err, store.ErrDown):
+		// A report is applied at most once. A share that begins now still counts it.
+		if e.share == nil {
+			f.shareLocked(e, now)
+			f.changeShareLocked(e, bucket.Change{Debit: debit}, now)
+		}
+	case e.share == nil:
 		f.debitShareLocked(e, debit, now)
-	} else if debit > 0 {
+	case debit > 0:
 		f.oweLocked(e, debit, now) // the share has counted it
 	}
 	if e.unreportedLocked() {
@@ -238,7 +253,7 @@ func (call *rateCall) answerLocked(now int64) {
 			f.serveLocked(e, w, false, now)
 		}
 	}
-	if len(e.refunds) > 0 || e.debt != nil || e.debit > 0 && !call.limiter.config.CountDenied {
+	if len(e.refunds) > 0 || e.debt != nil || e.debit > 0 && (e.pressing || !call.limiter.config.CountDenied) {
 		f.flushLocked(e, now, false)
 	}
 }
@@ -258,8 +273,11 @@ func (call *rateCall) learnLocked(now int64) *snapshot {
 		debited += change.Need
 	}
 	e.traffic.observe(l.rule, &old.state, &snap.state, debited, e.share != nil)
-	if snap.deniedUntil.Load() != 0 {
+	if snap.deniedUntil.Load() != 0 || l.isEventual() && snap.state.Used+e.traffic.request > l.rule.Capacity {
 		e.traffic.refusedAt = snap.state.At
+	}
+	if l.isEventual() && debited > 0 {
+		e.demand.at = now // which keeps the entry from the sweep
 	}
 	snap.mayComeBack = f.leasedElsewhereLocked(e, l, &snap.state) + max(-e.unsettledLocked(now), 0)
 	if call.owner != nil && call.owner.mayBeUndone {

@@ -64,13 +64,14 @@ func (f *fleet) settle(l *Limiter, id store.ID, from source, c bucket.Change) {
 		if from == fromShare {
 			f.debitShareLocked(e, c.Debit, now)
 		} else {
-			e.debit += c.Debit
+			e.holdLocked(c.Debit, now)
 		}
 	case from == fromShare:
 		e.liftDenialLocked()
 		f.refundShareLocked(e, c.Refund, c.RefundAt, now)
 	default:
 		e.liftDenialLocked()
+		c.Refund = e.refundUnreportedLocked(c.Refund, c.RefundAt, now)
 		e.countSpendingLocked(now)
 		sameWindow := now < snap.leaseUntil && l.rule.Epoch(c.RefundAt) == l.rule.Epoch(snap.state.At)
 		if snap.paramsHash == l.paramsHash && sameWindow && e.scheduled && e.leaseSeen+c.Refund <= f.leaseCap(l) {
@@ -134,8 +135,9 @@ func (e *entry) unsettledLocked(now int64) float64 {
 // to the end of a call already in flight, or to the next tick if many are. So
 // settlements are prompt when few, and batched when many.
 func (f *fleet) flushLocked(e *entry, now int64, urgent bool) {
-	if e.debit > 0 || e.debt != nil || e.dueRefundLocked(now) >= 0 {
-		if urgent || !e.flushingLocked(now) && (e.untracked || f.backgroundCalls.Load() < maxBackgroundCalls) {
+	e.dropEndedDebitLocked(now)
+	if urgent && e.debit > 0 || f.debitIsDueLocked(e, now) || e.debt != nil || e.dueRefundLocked(now) >= 0 {
+		if urgent || !e.flushingLocked(now) && (e.untracked || f.backgroundCalls.Load() < f.maxCallsFor(e.limiter)) {
 			f.syncRateLocked(e, now)
 		}
 	}

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -122,9 +123,13 @@ func excess(events []event, rate float64) (most float64) {
 // checkNeverOver is the first guarantee, for the admissions that the store granted.
 func (h history) checkNeverOver(t *testing.T) {
 	c, events := h.config, h.admitted(func(e event) bool { return !e.Degraded })
-	switch n := int(c.Rate.N); c.Algorithm {
+	var overdraft float64
+	if c.Consistency == engine.Eventual {
+		overdraft = max(0.05*cmp.Or(c.Burst, c.Rate.N), float64(h.nodes))
+	}
+	switch n := int(c.Rate.N + overdraft); c.Algorithm {
 	case engine.TokenBucket:
-		most := c.Burst
+		most := c.Burst + overdraft
 		if c.Consistency == engine.Leased {
 			most *= 1.05
 		}
@@ -214,54 +219,54 @@ func TestSimulatedSaturationIsNeverOverAndHardlyUnder(t *testing.T) {
 	})
 }
 
-func TestSimulatedCallerWithinItsRateIsNeverDenied(t *testing.T) {
-	grid(t, func(t *testing.T, sc scenario) {
-		if sc.load, sc.steady = 0.9, true; sc.config.Algorithm == engine.TokenBucket {
-			sc.load = 1
-		}
-		if h := sc.run(t); len(h.admitted(all)) != len(h.events) {
-			t.Errorf("admitted %d of %d", len(h.admitted(all)), len(h.events))
-		}
-	})
+func TestSimulatedCallerWithinItsRateIsNeverDenied(t *testing.T) { grid(t, checkNeverDenied) }
+
+func checkNeverDenied(t *testing.T, sc scenario) {
+	if sc.load, sc.steady = 0.9, true; sc.config.Algorithm == engine.TokenBucket {
+		sc.load = 1
+	}
+	if h := sc.run(t); len(h.admitted(all)) != len(h.events) {
+		t.Errorf("admitted %d of %d", len(h.admitted(all)), len(h.events))
+	}
 }
 
-func TestSimulatedFaultsKeepTheFleetWithinItsBounds(t *testing.T) {
-	grid(t, func(t *testing.T, sc scenario) {
-		sc.load = 3
-		calm := sc.length * 2 / 3
-		sc.script = func(_ *simstore.Store, members []*member) {
-			r := rand.New(rand.NewPCG(sc.seed, 2))
-			for range 8 {
-				fault, some := simstore.Fault(r.IntN(int(simstore.Paused)+1)), r.IntN(2) == 0
-				for _, m := range members {
-					if m.link.Set(fault); some && r.IntN(2) == 0 {
-						m.link.Set(simstore.Healthy)
-					}
-				}
-				time.Sleep(calm / 8)
-			}
+func TestSimulatedFaultsKeepTheFleetWithinItsBounds(t *testing.T) { grid(t, checkFaults) }
+
+func checkFaults(t *testing.T, sc scenario) {
+	sc.load = 3
+	calm := sc.length * 2 / 3
+	sc.script = func(_ *simstore.Store, members []*member) {
+		r := rand.New(rand.NewPCG(sc.seed, 2))
+		for range 8 {
+			fault, some := simstore.Fault(r.IntN(int(simstore.Paused)+1)), r.IntN(2) == 0
 			for _, m := range members {
-				m.link.Set(simstore.Healthy)
+				if m.link.Set(fault); some && r.IntN(2) == 0 {
+					m.link.Set(simstore.Healthy)
+				}
 			}
+			time.Sleep(calm / 8)
 		}
-		h := sc.run(t)
-		h.checkNeverOver(t)
-		h.checkBoundedWait(t)
-		// A window can be used at its end and again at the next one's start.
-		c, n := sc.config, float64(sc.nodes)
-		rate, most := 2*c.Rate.N, 2*c.Burst+n
-		if c.Burst == 0 {
-			rate, most = rate+n, 2*(rate+n)
+		for _, m := range members {
+			m.link.Set(simstore.Healthy)
 		}
-		if got := excess(h.admitted(func(e event) bool { return e.Degraded }), rate); got > most {
-			t.Errorf("the shares admitted %.1f more than twice the rate, over %.1f", got, most)
+	}
+	h := sc.run(t)
+	h.checkNeverOver(t)
+	h.checkBoundedWait(t)
+	// A window can be used at its end and again at the next one's start.
+	c, n := sc.config, float64(sc.nodes)
+	rate, most := 2*c.Rate.N, 2*c.Burst+n
+	if c.Burst == 0 {
+		rate, most = rate+n, 2*(rate+n)
+	}
+	if got := excess(h.admitted(func(e event) bool { return e.Degraded }), rate); got > most {
+		t.Errorf("the shares admitted %.1f more than twice the rate, over %.1f", got, most)
+	}
+	for _, e := range h.events {
+		if e.Degraded && e.began > calm+2*simstore.Timeout {
+			t.Fatalf("still degraded %v after the last fault", e.began-calm)
 		}
-		for _, e := range h.events {
-			if e.Degraded && e.began > calm+2*simstore.Timeout {
-				t.Fatalf("still degraded %v after the last fault", e.began-calm)
-			}
-		}
-	})
+	}
 }
 
 func TestSimulatedFailoverForgetsAtMostOneBucket(t *testing.T) {

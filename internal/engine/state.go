@@ -139,7 +139,8 @@ func (f *fleet) restoreUnreported(u unreported) {
 	f.restoredNodes.Store(int64(u.Nodes))
 	for _, b := range u.Buckets {
 		e := f.lock(nil, f.node.limiter(b.Terms, b.ID.Quota), b.ID)
-		e.debit, e.refunds = b.Debit, b.Refunds
+		e.holdLocked(b.Debit, f.clock.now())
+		e.refunds = b.Refunds
 		e.share, e.debt = b.Share, b.Debt
 		e.saved = true
 		f.scheduleLocked(e)

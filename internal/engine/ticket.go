@@ -68,6 +68,9 @@ func (n *Node) Ticket(charges []Charge, note []byte, ttl time.Duration) string {
 		key := keys.encrypt(c.Key)
 		stored := ticketCharge{ticketParamsOf(&c.Limiter.params), [2]uint64{key.hi, key.lo}, c.Amount, c.Limiter.ticketReceipt(c.receipt)}
 		body, _ = binary.Append(body, binary.LittleEndian, &stored)
+		if c.receipt.Source == fromStore && c.Limiter.isEventual() {
+			n.fleet.reportNow(c.id()) // or another node's refund could reach the store first
+		}
 		c.receipt.Source = fromNowhere
 		c.noteSerial(head.Serial)
 	}

@@ -71,7 +71,7 @@ func (f *fleet) usage(ctx context.Context, l *Limiter, id store.ID, u *Usage) (a
 	op.ID.Quota = store.WholeBucket
 	res, err := f.callWithin(ctx, op, usageTimeout)
 	u.Used, u.Previous = res.State.Used, res.Previous
-	u.Approximate = l.params.Tolerance > 0 && f.nodes() > 1
+	u.Approximate = l.params.Tolerance+l.params.Unreported > 0 && f.nodes() > 1
 	return res.State.At, err
 }
 

@@ -69,6 +69,8 @@ type Op struct {
 	Replicated bool
 	// Stale lets a replica in the node's zone answer. The Op only looks.
 	Stale bool
+	// MayLinger lets the Op wait a moment, for others to share its round trip.
+	MayLinger bool
 	// Now, if not zero, replaces the store's clock. Only tests set it.
 	Now int64
 }
@@ -136,6 +138,8 @@ type Backend interface {
 	Start(c *Call) error
 	// Timeout is how long one decision may wait for the store.
 	Timeout() time.Duration
+	// AllUp reports whether no shard is known to be down. It is cheap to call.
+	AllUp() bool
 	// DownSince returns when the shard of op's bucket was found to be down, or
 	// the zero time if it is up.
 	DownSince(op Op) time.Time

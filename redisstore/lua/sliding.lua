@@ -49,7 +49,20 @@ local function apply(key, offset)
     end
   end
 
-  if refund > 0 and refund_at + period > at then
+  if refund > 0 and refund_at < 0 and period - refund_at > at then
+    -- bucket.Undated.
+    local taken = 0
+    while #log > 0 and refund - taken >= log[#log] do
+      taken = taken + table.remove(log)
+      log[#log], changed = nil, true
+    end
+    if #log > 0 then
+      local left = log[#log] - (refund - taken)
+      changed = changed or left < log[#log]
+      log[#log], taken = left, refund
+    end
+    used = math.max(used - taken, 0)
+  elseif refund > 0 and refund_at + period > at then
     local i = 1
     while log[i] and log[i] < refund_at do
       i = i + 2

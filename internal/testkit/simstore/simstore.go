@@ -122,6 +122,9 @@ func (l *Link) Set(f Fault) {
 	}
 }
 
+// AllUp implements store.Backend.
+func (l *Link) AllUp() bool { return l.DownSince(store.Op{}).IsZero() }
+
 // DownSince implements store.Backend.
 func (l *Link) DownSince(store.Op) time.Time {
 	l.store.mu.Lock()

@@ -123,9 +123,19 @@ func (r rules) usageCaller(l policy.Limit, given map[string]string) (policy.Map,
 }
 
 func callerUsage(caller map[string]string, u limit.Usage) CallerUsage {
-	c := CallerUsage{Caller: caller, Used: u.Used, PreviousStart: u.PreviousStart, Start: u.Start, End: u.End, Approximate: u.Approximate}
+	c := CallerUsage{Caller: caller, Used: u.Used, Approximate: u.Approximate}
+	c.PreviousStart, c.Start, c.End = writable(u.PreviousStart), writable(u.Start), writable(u.End)
 	if !u.PreviousStart.IsZero() {
 		c.Previous = &u.Previous
 	}
 	return c
+}
+
+// writable returns t in UTC if RFC 3339 cannot state its zone's offset.
+func writable(t time.Time) time.Time {
+	_, seconds := t.Zone()
+	if offset := time.Duration(seconds) * time.Second; offset%time.Minute != 0 || offset.Abs() >= limit.Day {
+		return t.UTC()
+	}
+	return t
 }

@@ -42,6 +42,9 @@ func (d *load) calls(requests float64, nodes int) float64 {
 	if d.Concurrent > 0 {
 		return requests * slotCalls(onNode, most)
 	}
+	if d.Consistency == limit.Eventual {
+		return requests * d.eventualCalls(onNode, d.tolerance()/float64(nodes)/d.amount)
+	}
 	if most >= minLease {
 		return requests * d.leasedCalls(onNode, most)
 	}
@@ -53,11 +56,15 @@ func (d *load) calls(requests float64, nodes int) float64 {
 
 // leaseCap returns how many requests' worth one node may lease of a key.
 func (d *load) leaseCap(nodes int) float64 {
-	if d.Consistency != limit.Leased || d.Algorithm == limit.SlidingWindow {
+	if d.Consistency != limit.Leased || d.Algorithm == limit.SlidingWindow || d.KeepUsage {
 		return 0
 	}
-	tolerance := min(d.Tolerance.Units+d.capacity()*d.Tolerance.Percent/100, d.capacity()/2)
-	return math.Floor(math.Floor(tolerance/float64(nodes)) / d.amount)
+	return math.Floor(math.Floor(d.tolerance()/float64(nodes)) / d.amount)
+}
+
+// tolerance is in units.
+func (d *load) tolerance() float64 {
+	return min(d.Tolerance.Units+d.capacity()*d.Tolerance.Percent/100, d.capacity()/2)
 }
 
 // leasedCalls returns the calls for each request of a key that comes to a node at

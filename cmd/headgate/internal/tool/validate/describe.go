@@ -161,16 +161,20 @@ func quota(c limit.Config, unit string) string {
 }
 
 func storage(c limit.Config) string {
+	tolerance := number(c.Tolerance.Percent) + "%"
+	if c.Tolerance.Units > 0 {
+		tolerance = number(c.Tolerance.Units)
+	}
 	var text string
 	switch {
+	case c.Consistency == limit.Eventual:
+		text = "eventual, so a key can go over by " + tolerance + " or by one request for each node"
 	case c.Consistency == limit.Replicated:
 		text = "exact, and acknowledged by a replica"
 	case c.Consistency == limit.Exact || c.Algorithm == limit.SlidingWindow || c.KeepUsage:
 		text = "exact"
-	case c.Tolerance.Units > 0:
-		text = "leased, with a tolerance of " + number(c.Tolerance.Units)
 	default:
-		text = "leased, with a tolerance of " + number(c.Tolerance.Percent) + "%"
+		text = "leased, with a tolerance of " + tolerance
 	}
 	if c.ExpectedKeys > 0 {
 		text += ", packed for " + count(float64(c.ExpectedKeys), "keys")
