@@ -35,6 +35,7 @@ import (
 // Command holds the flags, which are what Headgate adds to the original's settings.
 type Command struct {
 	Leases       bool          `env:"HEADGATE_LEASES" help:"Decide busy descriptors from leases, with few calls to Redis. Remaining counts become approximate."`
+	Consistency  string        `default:"exact" enum:"exact,leased,eventual" env:"HEADGATE_CONSISTENCY" help:"How closely nodes agree: exact, leased (as --leases), or eventual, which admits first and tells Redis afterwards, and can go over a limit by 5% or one call for each node."`
 	StoreTimeout time.Duration `placeholder:"DURATION" env:"HEADGATE_STORE_TIMEOUT" help:"How long a call waits for Redis before it is decided locally. By default, six times the measured round trip, from 50ms to 500ms."`
 	OnFailure    string        `name:"on-store-failure" default:"local" enum:"local,allow,deny" env:"HEADGATE_ON_STORE_FAILURE" help:"Without Redis: local (a share of each limit), allow or deny."`
 	Node         node.Flags    `embed:""`

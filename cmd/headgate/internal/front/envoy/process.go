@@ -149,12 +149,12 @@ func (p *process) openService(c *Command) error {
 	p.service.limiterConfig = limit.Config{
 		Name:           "envoy",
 		Algorithm:      limit.FixedWindow,
-		Consistency:    limit.Exact,
+		Consistency:    cmp.Or(limit.Consistency(c.Consistency), limit.Exact),
 		OnStoreFailure: limit.Fallback(c.OnFailure),
 		CountDenied:    true,
 		EpochWeeks:     true,
 	}
-	if c.Leases {
+	if c.Leases && p.service.limiterConfig.Consistency == limit.Exact {
 		p.service.limiterConfig.Consistency = limit.Leased
 	}
 	return nil
