@@ -244,5 +244,5 @@ func (x *Exchange) End(h header.Fields, status int, abandoned bool) {
 	x.Meter.End(status, abandoned)
 }
 
-// Reusable reports whether, after End, no timer or fill refers to x any more.
-func (x *Exchange) Reusable() bool { return x.recorder == nil && !x.Meter.HasTimers() }
+// Reusable reports whether, after End, nothing can refer to x any more.
+func (x *Exchange) Reusable() bool { return x.recorder == nil && !x.Meter.Retained() }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/headgate-go/headgate/hotkey"
 	"github.com/headgate-go/headgate/internal/header"
+	"github.com/headgate-go/headgate/internal/httprules"
 )
 
 // Writer takes a response, by the rules of an [http.ResponseWriter]: a status below
@@ -22,8 +23,8 @@ type Writer interface {
 // Client is the Writer that a server gives.
 type Client interface {
 	Writer
-	// BufferSize is how much of a body Write takes without waiting for the client.
-	BufferSize() int64
+	// Holds reports whether Write takes a body up to that total without waiting for the client.
+	Holds(total int64) bool
 }
 
 // Backend is what answers an admitted request.
@@ -40,6 +41,17 @@ func Send(w Writer, status int, body []byte) {
 	if len(body) > 0 {
 		_, _ = w.Write(body) // It fails only if the client has gone.
 	}
+}
+
+// Refuse sends a refusal.
+func Refuse(w Writer, refusal httprules.Refusal) {
+	status, body := refusal.Render(w.Fields())
+	Send(w, status, body)
+}
+
+// WriteProblem answers a failed call to one of Headgate's own APIs.
+func WriteProblem(w Writer, status int, detail string) {
+	Send(w, status, httprules.RenderProblem(w.Fields(), status, detail))
 }
 
 // Serve answers a started request, from the cache or the backend, and settles it,
@@ -108,7 +120,7 @@ func (w *clientWriter) Write(p []byte) (n int, err error) {
 	if !x.clientLeft() {
 		w.sent = x.Written
 	}
-	if x.Written <= w.BufferSize() {
+	if w.Holds(x.Written) {
 		n, err = w.Client.Write(p)
 		x.Meter.AddBytes(n)
 		return n, err

@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/headgate-go/headgate"
@@ -86,6 +87,8 @@ type Meter struct {
 	// outer is the meter of the middleware around this one, if there is one.
 	outer *Meter
 	began time.Time
+	// retained is set by Done and Hold.
+	retained atomic.Bool
 
 	mu    sync.Mutex
 	usage headgate.Usage
@@ -119,6 +122,12 @@ func (m *Meter) Value(key any) any {
 		return m
 	}
 	return m.Context.Value(key)
+}
+
+// Done implements context.Context.
+func (m *Meter) Done() <-chan struct{} {
+	m.retained.Store(true)
+	return m.Context.Done()
 }
 
 // AddBytes counts bytes of a body that were moved without waiting.
@@ -252,11 +261,12 @@ func (m *Meter) IfStillStreaming(leave func(*Meter)) {
 	}
 }
 
-// HasTimers reports whether m has started a timer, which may fire even after End.
-func (m *Meter) HasTimers() bool {
+// Retained reports whether m may still be in use after End: by a timer, by whoever
+// holds it, or by a context that is derived from it.
+func (m *Meter) Retained() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.slowTimer != nil || m.streamTimer != nil
+	return m.retained.Load() || m.slowTimer != nil || m.streamTimer != nil
 }
 
 // Hold puts settlement off, past End, until release is called.
@@ -264,6 +274,7 @@ func (m *Meter) Hold() (release func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.holds++
+	m.retained.Store(true)
 	return sync.OnceFunc(func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()

@@ -37,8 +37,8 @@ func (w Writer) Fields() header.Fields { return header.Map(w.Header()) }
 // FlushError implements exchange.Writer.
 func (w Writer) FlushError() error { return http.NewResponseController(w.ResponseWriter).Flush() }
 
-// BufferSize implements exchange.Client.
-func (Writer) BufferSize() int64 { return ServerBuffer }
+// Holds implements exchange.Client.
+func (Writer) Holds(total int64) bool { return total <= ServerBuffer }
 
 // Describe returns the description of r, which shares its URL and header.
 func Describe(rules *httprules.Rules, r *http.Request) httprules.Request {
@@ -80,10 +80,7 @@ func IsNativeGRPC(r *http.Request) bool {
 }
 
 // Refuse sends a refusal.
-func Refuse(w http.ResponseWriter, refusal httprules.Refusal) {
-	status, body := refusal.Render(header.Map(w.Header()))
-	Send(w, status, body)
-}
+func Refuse(w http.ResponseWriter, refusal httprules.Refusal) { exchange.Refuse(Writer{w}, refusal) }
 
 // RefuseAndDiscard is Refuse for a request whose body nothing else is reading. It
 // discards a large body, which would keep the client from reading the refusal.
@@ -108,13 +105,5 @@ func Fail(w http.ResponseWriter, r *http.Request, rules *httprules.Rules, status
 
 // WriteProblem answers a failed call to one of Headgate's own APIs.
 func WriteProblem(w http.ResponseWriter, status int, detail string) {
-	Send(w, status, httprules.RenderProblem(header.Map(w.Header()), status, detail))
-}
-
-// Send writes a whole response.
-func Send(w http.ResponseWriter, status int, body []byte) {
-	w.WriteHeader(status)
-	if len(body) > 0 {
-		_, _ = w.Write(body) // It fails only if the client has gone.
-	}
+	exchange.WriteProblem(Writer{w}, status, detail)
 }

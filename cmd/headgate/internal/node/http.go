@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/fastpath"
 )
 
 const (
@@ -36,10 +38,14 @@ type HTTPOptions struct {
 	// the 503 for the others.
 	MaxRequests int
 	Refuse      http.HandlerFunc
+	// Fast, if set, answers the plain HTTP/1.1 requests that it takes, in the handler's place.
+	Fast fastpath.Handler
 }
 
 type httpServer struct {
-	http     http.Server
+	http http.Server
+	// fast is nil if net/http serves every request.
+	fast     *fastpath.Server
 	requests requestTracker
 	// cancel ends the contexts of all requests, which hijacked connections need.
 	cancel context.CancelFunc
@@ -66,13 +72,36 @@ func (n *Node) NewHTTPServer(handler http.Handler, o HTTPOptions) Server {
 	h.http.Protocols.SetHTTP1(true)
 	h.http.Protocols.SetHTTP2(true)
 	h.http.Protocols.SetUnencryptedHTTP2(true)
+	if o.Fast != nil {
+		h.addFastPath(base, o, n.Log)
+	}
 	return h
 }
 
+func (h *httpServer) addFastPath(base context.Context, o HTTPOptions, log *slog.Logger) {
+	config := fastpath.Config{
+		Handler:       o.Fast,
+		Tracker:       &h.requests,
+		HeaderTimeout: h.http.ReadHeaderTimeout,
+		IdleTimeout:   idleTimeout,
+		WriteTimeout:  o.ClientTimeout,
+		Logger:        log,
+	}
+	if o.TLS != nil {
+		config.TLS = o.TLS.Clone()
+		config.TLS.NextProtos = []string{"h2", "http/1.1"}
+	}
+	h.fast = fastpath.New(base, config)
+	fastpath.Join(&h.http)
+}
+
 func (h *httpServer) Serve(l net.Listener) (err error) {
-	if h.http.TLSConfig != nil {
+	switch {
+	case h.fast != nil:
+		err = h.http.Serve(h.fast.Listen(l))
+	case h.http.TLSConfig != nil:
 		err = h.http.ServeTLS(l, "", "")
-	} else {
+	default:
 		err = h.http.Serve(l)
 	}
 	if errors.Is(err, http.ErrServerClosed) {
@@ -94,13 +123,16 @@ func (h *httpServer) Shutdown(ctx context.Context) error {
 func (h *httpServer) close() {
 	h.cancel()
 	h.http.Close()
+	if h.fast != nil {
+		h.fast.Close()
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), cutOffTimeout)
 	defer cancel()
 	_ = h.awaitIdle(ctx) // A slot that is not returned frees itself.
 }
 
 func (h *httpServer) awaitIdle(ctx context.Context) error {
-	for h.requests.inFlight.Load() > 0 {
+	for h.requests.inFlight.Load() > 0 || h.fast != nil && h.fast.CloseIdle() {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()

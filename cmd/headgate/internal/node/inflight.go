@@ -8,13 +8,15 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/headgate-go/headgate/internal/header"
 )
 
 // fullWarningEvery is how often the log says that a listener is full.
 const fullWarningEvery = 10 * time.Second
 
-// requestTracker counts one listener's requests in flight. It refuses those beyond
-// --max-requests, and during a drain asks each client to close its connection.
+// requestTracker counts one listener's requests in flight, the fast path's too. It refuses
+// those beyond --max-requests, and during a drain asks each client to close its connection.
 type requestTracker struct {
 	next         http.Handler
 	writeRefusal http.HandlerFunc
@@ -33,16 +35,46 @@ type requestTracker struct {
 }
 
 func (q *requestTracker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	counted := q.inFlight.Add(1) - q.streams.Load()
-	if q.limit > 0 && counted > q.limit {
-		q.inFlight.Add(-1)
+	if !q.Enter() {
 		q.refuse(w, r)
 		return
 	}
 	tracked := &trackedWriter{ResponseWriter: w, requests: q}
-	defer tracked.end()
+	defer func() { q.Leave(tracked.stream) }()
 	q.next.ServeHTTP(tracked, r)
 	tracked.begin()
+}
+
+// Enter counts a request, unless there are too many. Leave must follow.
+func (q *requestTracker) Enter() bool {
+	counted := q.inFlight.Add(1) - q.streams.Load()
+	if q.limit > 0 && counted > q.limit {
+		q.inFlight.Add(-1)
+		return false
+	}
+	return true
+}
+
+// Begin takes a response's header just before it goes out, and reports whether it counts as a stream.
+func (q *requestTracker) Begin(h header.Fields) (stream bool) {
+	// Disabling keep-alives would also close idle connections, and lose the
+	// requests that are on their way. Over HTTP/2 this header becomes a GOAWAY.
+	if q.draining.Load() {
+		h.Set("Connection", "close")
+	}
+	stream = strings.HasPrefix(header.Get(h, "Content-Type"), "text/event-stream")
+	if stream {
+		q.streams.Add(1)
+	}
+	return stream
+}
+
+// Leave ends a request.
+func (q *requestTracker) Leave(stream bool) {
+	q.inFlight.Add(-1)
+	if stream {
+		q.streams.Add(-1)
+	}
 }
 
 func (q *requestTracker) refuse(w http.ResponseWriter, r *http.Request) {
@@ -88,41 +120,18 @@ func (w *trackedWriter) FlushError() error {
 
 func (w *trackedWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
-	if err == nil {
+	if err == nil && !w.stream {
 		w.begun = true
-		w.markStream()
+		w.stream = true
+		w.requests.streams.Add(1)
 	}
 	return conn, buffered, err
 }
 
 // begin runs just before the header goes out.
 func (w *trackedWriter) begin() {
-	if w.begun {
-		return
-	}
-	w.begun = true
-	h := w.Header()
-	// Disabling keep-alives would also close idle connections, and lose the
-	// requests that are on their way. Over HTTP/2 this header becomes a GOAWAY.
-	if w.requests.draining.Load() {
-		h.Set("Connection", "close")
-	}
-	kind := h["Content-Type"]
-	if len(kind) > 0 && strings.HasPrefix(kind[0], "text/event-stream") {
-		w.markStream()
-	}
-}
-
-func (w *trackedWriter) markStream() {
-	if !w.stream {
-		w.stream = true
-		w.requests.streams.Add(1)
-	}
-}
-
-func (w *trackedWriter) end() {
-	w.requests.inFlight.Add(-1)
-	if w.stream {
-		w.requests.streams.Add(-1)
+	if !w.begun {
+		w.begun = true
+		w.stream = w.requests.Begin(header.Map(w.Header()))
 	}
 }

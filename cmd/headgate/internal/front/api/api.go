@@ -6,14 +6,19 @@
 package api
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"log/slog"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/headgate-go/headgate"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/fastpath"
+	"github.com/headgate-go/headgate/internal/exchange"
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
 	"github.com/headgate-go/headgate/internal/nethttp"
@@ -24,56 +29,72 @@ type Options struct {
 	// Token, if set, is what every call must present.
 	Token string
 	// Auth serves /v1/auth.
-	Auth   http.Handler
+	Auth   Auth
 	Logger *slog.Logger
 }
 
-type handler struct {
-	Options
+// Auth is the front for forward auth.
+type Auth interface {
+	Serve(ctx context.Context, w exchange.Writer, r *httprules.Request)
+}
+
+// Handler serves the API listener, under net/http and on the fast path.
+type Handler struct {
+	options  Options
 	gate     *headgate.Gate
 	provider *httprules.Provider
 }
 
-// New returns the handler of the API listener.
-func New(g *headgate.Gate, o Options) http.Handler {
-	return &handler{Options: o, gate: g, provider: httprules.NewProvider(o.Logger)}
+// New returns the Handler of g.
+func New(g *headgate.Gate, o Options) *Handler {
+	return &Handler{options: o, gate: g, provider: httprules.NewProvider(o.Logger)}
 }
 
-func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch r.URL.Path {
-	case "/v1/check":
-		if h.accept(w, r) {
-			h.check(w, r)
-		}
-	case "/v1/done":
-		if h.accept(w, r) {
-			h.done(w, r)
-		}
-	case "/v1/auth":
-		// Authorization is the end user's here, and may be a limit's key.
-		if h.Token != "" && !httprules.HasBearer("Bearer "+r.Header.Get("Headgate-Token"), h.Token) {
-			nethttp.WriteProblem(w, http.StatusUnauthorized, "the gateway must send this server's --api-token in the header Headgate-Token")
-			return
-		}
-		h.Auth.ServeHTTP(w, r)
-	default:
-		nethttp.WriteProblem(w, http.StatusNotFound, "this listener serves POST /v1/check, POST /v1/done and /v1/auth")
-	}
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	request := nethttp.Describe(nil, r)
+	h.serve(r.Context(), nethttp.Writer{ResponseWriter: w}, &request, func(into *bytes.Buffer) bool { return readBody(w, r, into) })
 }
 
-// accept answers a call that has the wrong token or method, and then returns false.
-func (h *handler) accept(w http.ResponseWriter, r *http.Request) bool {
-	switch {
-	case h.Token != "" && !httprules.HasBearer(r.Header.Get("Authorization"), h.Token):
-		w.Header().Set("WWW-Authenticate", "Bearer")
-		nethttp.WriteProblem(w, http.StatusUnauthorized, `the call needs "Authorization: Bearer TOKEN" with this server's --api-token`)
-	case r.Method != http.MethodPost:
-		w.Header().Set("Allow", http.MethodPost)
-		nethttp.WriteProblem(w, http.StatusMethodNotAllowed, "use POST, with a JSON body")
-	default:
+// Takes implements fastpath.Handler.
+func (*Handler) Takes(*fastpath.Request) bool { return true }
+
+// ServeFast implements fastpath.Handler.
+func (h *Handler) ServeFast(ctx context.Context, w exchange.Client, r *fastpath.Request) {
+	h.serve(ctx, w, &r.Request, func(into *bytes.Buffer) bool {
+		into.Write(r.Body)
 		return true
+	})
+}
+
+// serve calls read for the body of a call. If that returns false, it has answered.
+func (h *Handler) serve(ctx context.Context, w exchange.Writer, r *httprules.Request, read func(into *bytes.Buffer) bool) {
+	token := h.options.Token
+	switch path := r.URL.Path; {
+	// Authorization is the end user's in forward auth, and may be a limit's key.
+	case path == "/v1/auth" && token != "" && !httprules.HasBearer("Bearer "+header.Get(r.Header, "Headgate-Token"), token):
+		exchange.WriteProblem(w, http.StatusUnauthorized, "the gateway must send this server's --api-token in the header Headgate-Token")
+	case path == "/v1/auth":
+		h.options.Auth.Serve(ctx, w, r)
+	case path != "/v1/check" && path != "/v1/done":
+		exchange.WriteProblem(w, http.StatusNotFound, "this listener serves POST /v1/check, POST /v1/done and /v1/auth")
+	case token != "" && !httprules.HasBearer(header.Get(r.Header, "Authorization"), token):
+		w.Fields().Set("Www-Authenticate", "Bearer")
+		exchange.WriteProblem(w, http.StatusUnauthorized, `the call needs "Authorization: Bearer TOKEN" with this server's --api-token`)
+	case r.Method != http.MethodPost:
+		w.Fields().Set("Allow", http.MethodPost)
+		exchange.WriteProblem(w, http.StatusMethodNotAllowed, "use POST, with a JSON body")
+	default:
+		s := scratches.Get().(*scratch)
+		defer scratches.Put(s)
+		s.body.Reset()
+		switch {
+		case !read(&s.body):
+		case path == "/v1/check":
+			h.check(ctx, w, s)
+		default:
+			h.done(ctx, w, s)
+		}
 	}
-	return false
 }
 
 type checkAnswer struct {
@@ -92,13 +113,13 @@ type limitAnswer struct {
 	ResetAfterMS int64  `json:"reset_after_ms"`
 }
 
-func (h *handler) check(w http.ResponseWriter, r *http.Request) {
+func (h *Handler) check(ctx context.Context, w exchange.Writer, s *scratch) {
 	var call checkCall
-	if !readCall(w, r, &call, checkOptions) {
+	if !s.readCall(w, &call, checkOptions) {
 		return
 	}
 	request := headgate.Request{Attributes: call.Attributes, Cost: call.Cost}
-	ticket, d := h.gate.Issue(r.Context(), request, milliseconds(call.TTL))
+	ticket, d := h.gate.Issue(ctx, request, milliseconds(call.TTL))
 	answer := checkAnswer{
 		Allowed:      d.Allowed,
 		Reason:       string(d.Reason),
@@ -111,12 +132,12 @@ func (h *handler) check(w http.ResponseWriter, r *http.Request) {
 	for i, l := range d.Limits() {
 		answer.Limits[i] = limitAnswer{l.Name, max(l.Remaining, 0), httprules.RoundUp(l.ResetAfter, time.Millisecond)}
 	}
-	h.provider.For(h.gate.Policy()).SetRateLimitHeaders(header.Map(w.Header()), &d)
+	h.provider.For(h.gate.Policy()).SetRateLimitHeaders(w.Fields(), &d)
 	status := http.StatusOK
 	if !d.Allowed {
 		status = d.Status
 	}
-	writeJSON(w, status, &answer)
+	writeJSON(w, s, status, &answer)
 }
 
 type doneAnswer struct {
@@ -126,30 +147,29 @@ type doneAnswer struct {
 
 // done answers 200 whenever calling again would be pointless, so that a client
 // can retry until it gets one.
-func (h *handler) done(w http.ResponseWriter, r *http.Request) {
+func (h *Handler) done(ctx context.Context, w exchange.Writer, s *scratch) {
 	var call doneCall
-	if !readCall(w, r, &call, doneOptions) {
+	if !s.readCall(w, &call, doneOptions) {
 		return
 	}
-	err := h.gate.Redeem(r.Context(), call.Ticket, call.usage())
+	err := h.gate.Redeem(ctx, call.Ticket, call.usage())
 	switch {
 	case err == nil:
-		writeJSON(w, http.StatusOK, &doneAnswer{Settled: true})
+		writeJSON(w, s, http.StatusOK, &doneAnswer{Settled: true})
 	case errors.Is(err, headgate.ErrTicketUsed):
-		writeJSON(w, http.StatusOK, &doneAnswer{Reason: "already_settled"})
+		writeJSON(w, s, http.StatusOK, &doneAnswer{Reason: "already_settled"})
 	case errors.Is(err, headgate.ErrTicketExpired):
-		writeJSON(w, http.StatusOK, &doneAnswer{Reason: "expired"})
+		writeJSON(w, s, http.StatusOK, &doneAnswer{Reason: "expired"})
 	default:
-		nethttp.WriteProblem(w, http.StatusBadRequest, err.Error())
+		exchange.WriteProblem(w, http.StatusBadRequest, err.Error())
 	}
 }
 
-func writeJSON[A checkAnswer | doneAnswer](w http.ResponseWriter, status int, answer *A) {
-	w.Header()["Content-Type"] = []string{"application/json"}
-	w.WriteHeader(status)
-	// These fail only if the client has gone.
-	_ = json.MarshalWrite(w, answer)
-	_, _ = w.Write(newline)
+func writeJSON[A checkAnswer | doneAnswer](w exchange.Writer, s *scratch, status int, answer *A) {
+	s.body.Reset()
+	_ = json.MarshalWrite(&s.body, answer) // Names from a policy, numbers and a ticket always encode.
+	s.body.WriteByte('\n')
+	header.Set(w.Fields(), "Content-Type", "application/json")
+	header.Set(w.Fields(), "Content-Length", strconv.Itoa(s.body.Len()))
+	exchange.Send(w, status, s.body.Bytes())
 }
-
-var newline = []byte{'\n'}

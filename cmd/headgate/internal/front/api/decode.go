@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/headgate-go/headgate/internal/exchange"
 	"github.com/headgate-go/headgate/internal/nethttp"
 )
 
@@ -23,7 +24,7 @@ type callBody interface {
 	validate() error
 }
 
-// scratch is what reading one call needs, kept for the next.
+// scratch is what reading and answering one call needs, kept for the next.
 type scratch struct {
 	body    bytes.Buffer
 	decoder jsontext.Decoder
@@ -31,17 +32,13 @@ type scratch struct {
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-// readCall decodes r's body into c. If the call is bad it answers, and returns
-// false. No answer quotes a value, which may be a secret.
-func readCall(w http.ResponseWriter, r *http.Request, c callBody, options json.Options) bool {
-	s := scratches.Get().(*scratch)
-	defer scratches.Put(s)
-	s.body.Reset()
+// readBody reads r's body. If it cannot, it answers, and returns false.
+func readBody(w http.ResponseWriter, r *http.Request, into *bytes.Buffer) bool {
 	var err error
 	if r.ContentLength <= maxBody {
-		_, err = s.body.ReadFrom(io.LimitReader(r.Body, maxBody+1))
+		_, err = into.ReadFrom(io.LimitReader(r.Body, maxBody+1))
 	}
-	if r.ContentLength > maxBody || s.body.Len() > maxBody {
+	if r.ContentLength > maxBody || into.Len() > maxBody {
 		if r.ProtoMajor == 1 {
 			w.Header().Set("Connection", "close") // The server then lets the client finish writing.
 		}
@@ -49,12 +46,17 @@ func readCall(w http.ResponseWriter, r *http.Request, c callBody, options json.O
 		return false
 	}
 	if err != nil {
-		err = errors.New("the body did not arrive whole")
-	} else {
-		err = s.decode(c, options)
+		nethttp.WriteProblem(w, http.StatusBadRequest, "the body did not arrive whole")
 	}
+	return err == nil
+}
+
+// readCall decodes the body into c. If the call is bad it answers, and returns
+// false. No answer quotes a value, which may be a secret.
+func (s *scratch) readCall(w exchange.Writer, c callBody, options json.Options) bool {
+	err := s.decode(c, options)
 	if err != nil {
-		nethttp.WriteProblem(w, http.StatusBadRequest, err.Error())
+		exchange.WriteProblem(w, http.StatusBadRequest, err.Error())
 	}
 	return err == nil
 }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate"
+	"github.com/headgate-go/headgate/internal/exchange"
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
 	"github.com/headgate-go/headgate/internal/nethttp"
@@ -25,42 +26,48 @@ import (
 // statusHeader carries a refusal's own status when deny_status replaces it.
 const statusHeader = "Headgate-Status"
 
-type handler struct {
+// Checker serves forward auth.
+type Checker struct {
 	gate     *headgate.Gate
 	provider *httprules.Provider
 }
 
 // Handler checks the request that a gateway describes against the rate limits
 // of g. It answers 200, or the response that the client should get.
-func Handler(g *headgate.Gate, log *slog.Logger) http.Handler {
-	return &handler{gate: g, provider: httprules.NewProvider(log)}
+func Handler(g *headgate.Gate, log *slog.Logger) *Checker {
+	return &Checker{gate: g, provider: httprules.NewProvider(log)}
 }
 
-func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	gateway, err := parseGateway(r.URL.Query())
+func (h *Checker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	request := nethttp.Describe(nil, r)
+	h.Serve(r.Context(), nethttp.Writer{ResponseWriter: w}, &request)
+}
+
+// Serve is ServeHTTP for any server. It sets the request's Rules.
+func (h *Checker) Serve(ctx context.Context, w exchange.Writer, request *httprules.Request) {
+	gateway, err := parseGateway(request.URL)
 	if err != nil {
-		nethttp.WriteProblem(w, http.StatusBadRequest, err.Error())
+		exchange.WriteProblem(w, http.StatusBadRequest, err.Error())
 		return
 	}
-	request := nethttp.Describe(h.provider.For(h.gate.Policy()), r)
-	if err := readOriginal(&request); err != nil {
+	request.Rules = h.provider.For(h.gate.Policy())
+	if err := readOriginal(request); err != nil {
 		gateway.refuse(w, request.Problem(http.StatusBadRequest, err.Error()))
 		return
 	}
 
-	ctx := r.Context()
 	if gateway.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = httprules.AnswerWithin(ctx, gateway.timeout)
 		defer cancel()
 	}
-	d := &h.gate.Check(ctx, nil, headgate.Request{Attributes: &request, Preflight: request.IsPreflight()})[0]
+	d := &h.gate.Check(ctx, nil, headgate.Request{Attributes: request, Preflight: request.IsPreflight()})[0]
 	if !d.Allowed {
 		gateway.refuse(w, request.Denial(d))
 		return
 	}
-	request.EditResponse(header.Map(w.Header()), http.StatusOK, d)
-	w.Header().Set("Cache-Control", "no-store")
+	request.EditResponse(w.Fields(), http.StatusOK, d)
+	header.Set(w.Fields(), "Cache-Control", "no-store")
 }
 
 // gateway is what a gateway says of itself in the query. Caddy appends the
@@ -75,7 +82,11 @@ type gateway struct {
 // minTimeout leaves the store time to answer, even if a client chose the timeout.
 const minTimeout = 100 * time.Millisecond
 
-func parseGateway(query url.Values) (g gateway, err error) {
+func parseGateway(u *url.URL) (g gateway, err error) {
+	if u.RawQuery == "" {
+		return g, nil
+	}
+	query := u.Query()
 	if text := query.Get("deny_status"); text != "" {
 		g.denyStatus, err = strconv.Atoi(text)
 		if err != nil || g.denyStatus < 400 || g.denyStatus > 599 {
@@ -92,11 +103,11 @@ func parseGateway(query url.Values) (g gateway, err error) {
 }
 
 // refuse never answers 200, not even to a gRPC call, as that would let it pass.
-func (g gateway) refuse(w http.ResponseWriter, refusal httprules.Refusal) {
+func (g gateway) refuse(w exchange.Writer, refusal httprules.Refusal) {
 	if g.denyStatus != 0 {
 		// nginx turns every status but 2xx, 401 and 403 into 500.
-		w.Header().Set(statusHeader, strconv.Itoa(refusal.Status))
+		header.Set(w.Fields(), statusHeader, strconv.Itoa(refusal.Status))
 	}
-	_, body := refusal.Render(header.Map(w.Header()))
-	nethttp.Send(w, cmp.Or(g.denyStatus, refusal.Status), body)
+	_, body := refusal.Render(w.Fields())
+	exchange.Send(w, cmp.Or(g.denyStatus, refusal.Status), body)
 }
