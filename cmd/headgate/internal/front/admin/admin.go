@@ -2,14 +2,16 @@
 // the dashboard.
 //
 //   - admin.go, roles.go: routes, errors and tokens
-//   - messages.go: the JSON that the API and `headgate ctl` exchange
-//   - status.go, explain.go, history.go: the routes that only read
+//   - messages.go, status_messages.go: the JSON that the API and `headgate ctl` exchange
+//   - status.go, warnings.go, top.go, history.go: the traffic of the nodes that scope.go picks
+//   - explain.go: one request; find.go, search.go: one caller
+//   - summarize.go, sampler.go: this node's own figures
 //   - changes.go: run-time changes and backups; target.go finds the bucket meant
 //   - rules.go: looking names up in the policy
 //   - denials.go: the table and log of the most limited callers
 //
-// Changes reach the whole fleet, but counts, history and denials are this node's
-// alone, and are lost at a restart.
+// Changes reach the whole fleet through package control, and the other nodes'
+// figures come from package fleetview.
 package admin
 
 import (
@@ -26,6 +28,8 @@ import (
 
 	"github.com/headgate-go/headgate"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/admin/dashboard"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/fleetview"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/summary"
 	"github.com/headgate-go/headgate/internal/control"
 	"github.com/headgate-go/headgate/internal/store"
 )
@@ -48,6 +52,8 @@ type Config struct {
 	PolicyPath string
 	// PolicyError returns why the last reload was refused, or nil.
 	PolicyError func() error
+	// Backends returns the servers that the node's fronts depend on.
+	Backends func() []summary.Backend
 }
 
 // Admin serves everything on the admin listener but health and metrics.
@@ -56,18 +62,21 @@ type Admin struct {
 	authorizer authorizer
 	control    *control.Controller
 	history    history
+	view       *fleetview.View
 	mux        *http.ServeMux
 	host       string
 	started    time.Time
 	// refusalLogged is the second in which a refusal was last logged.
 	refusalLogged atomic.Int64
+	// demoEnded is set once the history holds all that came before Marks was closed.
+	demoEnded atomic.Bool
 
 	stop    context.CancelFunc
-	sampler sync.WaitGroup
+	workers sync.WaitGroup
 }
 
-// New starts to keep the history and to log denials, until Close. A node needs
-// that even if it has no admin listener.
+// New starts to keep the history, to log denials and to report to the fleet, until
+// Close. A node needs that even if it has no admin listener.
 func New(c Config) (*Admin, error) {
 	authorizer, err := newAuthorizer(c.Flags, c.Loopback)
 	if err != nil {
@@ -79,8 +88,10 @@ func New(c Config) (*Admin, error) {
 		config: c, authorizer: authorizer, mux: http.NewServeMux(), host: host, started: time.Now(), stop: stop,
 		control: control.Of(c.Gate),
 	}
-	a.history.add(time.Now(), c.Gate.Stats(), nil)
-	a.sampler.Go(func() { a.sample(ctx) })
+	a.view = fleetview.New(fleetview.Config{Fleet: c.Fleet, Own: a.summarize, Logger: c.Logger})
+	a.history.begin(time.Now(), c.Gate.Stats())
+	a.workers.Go(func() { a.sample(ctx) })
+	a.workers.Go(func() { a.view.Run(ctx) })
 
 	dashboard.Register(a.mux)
 	route(a, "GET /v1/status", RoleViewer, a.status)
@@ -91,6 +102,7 @@ func New(c Config) (*Admin, error) {
 	route(a, "GET /v1/backup", RoleViewer, a.backup)
 	route(a, "POST /v1/explain", RoleViewer, a.explain)
 	route(a, "POST /v1/usage", RoleViewer, a.usage)
+	route(a, "POST /v1/find", RoleViewer, a.findCallers)
 	route(a, "POST /v1/mode", RoleAdmin, change(a.setMode))
 	route(a, "POST /v1/reset", RoleAdmin, change(a.reset))
 	route(a, "POST /v1/overrides", RoleAdmin, change(a.setOverride))
@@ -102,38 +114,7 @@ func New(c Config) (*Admin, error) {
 // Close stops the Admin's goroutines, and logs the last denials.
 func (a *Admin) Close() {
 	a.stop()
-	a.sampler.Wait()
-}
-
-func (a *Admin) sample(ctx context.Context) {
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
-	var marks []string
-	hash := a.config.Gate.Policy().Hash()
-	concealment := a.control.ConcealmentID()
-	for {
-		select {
-		case <-ctx.Done():
-			a.config.Denials.tick(time.Now())
-			return
-		case mark := <-a.config.Marks:
-			marks = append(marks, mark)
-		case <-ticker.C:
-			if current := a.config.Gate.Policy().Hash(); current != hash {
-				hash = current
-				marks = append(marks, "policy "+current)
-			}
-			now := time.Now()
-			a.history.add(now, a.config.Gate.Stats(), marks)
-			marks = nil
-			a.config.Denials.tick(now)
-			// The fleet has a new key, so the table's fingerprints no longer match any caller.
-			if current := a.control.ConcealmentID(); current != concealment {
-				concealment = current
-				a.config.Denials.clear()
-			}
-		}
-	}
+	a.workers.Wait()
 }
 
 func (a *Admin) ServeHTTP(w http.ResponseWriter, r *http.Request) {

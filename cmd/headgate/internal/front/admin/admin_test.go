@@ -242,7 +242,7 @@ func TestSheddingAndHotKeyRulesHaveAKillSwitchToo(t *testing.T) {
 	ask[struct{}](n, "POST /v1/mode", `{"name": "shedding", "mode": "OFF"}`)
 	ask[struct{}](n, "POST /v1/mode", `{"name": "files", "mode": "shadow"}`)
 	s := ask[Status](n, "GET /v1/status", "")
-	if s.Shedding.Modes != (Modes{policy.Off, policy.Enforce}) || s.HotKeys[0].Modes != (Modes{policy.Shadow, policy.Enforce}) {
+	if d, h := s.Shedding, s.HotKeys[0]; d.Mode != policy.Off || d.PolicyMode != policy.Enforce || h.Mode != policy.Shadow || h.PolicyMode != policy.Enforce {
 		t.Errorf("shedding %+v, hot keys %+v", s.Shedding, s.HotKeys)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/summary"
 	"github.com/headgate-go/headgate/internal/control"
 	"github.com/headgate-go/headgate/limit"
 	"github.com/headgate-go/headgate/policy"
@@ -81,8 +82,8 @@ func (a *Admin) reset(ctx context.Context, author control.Author, target Target)
 		return none, fmt.Errorf("limit %q counts requests in flight, which free their own slots; to admit more, override it with --concurrent", b.Name)
 	}
 	// A misspelt value names a bucket too, and resetting that one helps nobody.
-	if !slices.ContainsFunc(a.config.Denials.top(time.Now()), func(t deniedCaller) bool { return t.limit == b.Name && t.key == b.key }) {
-		b.hints = append(b.hints, "that caller is not among those that "+b.Name+" has lately limited on this node; if it should be, compare with top.")
+	if !slices.ContainsFunc(a.fleetCallers(), func(c summary.Caller) bool { return c.Limit == b.Name && c.Fingerprint == b.key }) {
+		b.hints = append(b.hints, "that caller is not among those that "+b.Name+" has lately limited; if it should be, compare with top.")
 	}
 	for _, alias := range b.aliases {
 		if _, err := a.control.Reset(ctx, author, b.Name, alias.key); err != nil && !errors.Is(err, control.ErrUnconfirmed) {

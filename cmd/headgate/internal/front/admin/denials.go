@@ -12,14 +12,15 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/summary"
 	"github.com/headgate-go/headgate/limit"
 )
 
 const (
 	// The table has room for 1,024 callers, ten times what anyone is shown.
 	denialSets, entriesPerSet = 256, 4
-	// Denials count for five minutes: long enough to be paged and look.
-	denialPeriods, denialPeriod = 10, 30 * time.Second
+	// Denials are forgotten a tenth of the window at a time.
+	denialPeriods, denialPeriod = 10, summary.CallerWindow / 10
 	// exactUpTo is how many of a caller's denials in one second are counted one
 	// by one. Beyond it one in sampleStride is, which errs by about 2% and keeps
 	// a flood's cores from fighting over one counter.

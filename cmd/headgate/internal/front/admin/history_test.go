@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/summary"
 	"github.com/headgate-go/headgate/policy"
 )
 
@@ -19,7 +20,7 @@ func TestHistoryCountsEachRequestOnceInItsSecond(t *testing.T) {
 		time.Sleep(time.Second)
 
 		samples := ask[History](n, "GET /v1/history", "").Samples
-		first, second := Counts{Allowed: 2, Limited: 3}, Counts{Allowed: 1, Shadow: 3}
+		first, second := summary.Counts{Allowed: 2, Limited: 3}, summary.Counts{Allowed: 1, Shadow: 3}
 		if s := samples[0]; len(samples) != 2 || s.Seconds != 1 || s.Total != first || s.Limits["per-key"] != first || s.Classes["normal"] != first {
 			t.Errorf("samples %+v", samples)
 		}
@@ -40,7 +41,7 @@ func TestHistoryMarksAChangeOfPolicyOnce(t *testing.T) {
 			t.Fatal(err)
 		}
 		time.Sleep(2 * time.Second)
-		marks := mapSlice(ask[History](n, "GET /v1/history", "").Samples, func(s Sample) []string { return s.Marks })
+		marks := mapSlice(ask[History](n, "GET /v1/history", "").Samples, func(s summary.Sample) []string { return s.Marks })
 		if got, want := fmt.Sprint(marks), "[[] [policy "+empty.Hash()+"] []]"; got != want {
 			t.Errorf("marks %s, want %s", got, want)
 		}
@@ -49,15 +50,15 @@ func TestHistoryMarksAChangeOfPolicyOnce(t *testing.T) {
 
 func TestHistoryIsBoundedAndKeepsTheLimitsThatDeny(t *testing.T) {
 	var h history
-	for second := range historyLength + 10 {
+	for second := range summary.HistoryLength + 10 {
 		stats := headgate.Stats{Limits: []headgate.LimitStats{{Name: "denying", Denied: uint64(second)}}}
-		for i := 0; i < 2*limitsPerSample && second > historyLength; i++ {
+		for i := 0; i < 2*summary.RulesPerSample && second > summary.HistoryLength; i++ {
 			stats.Limits = append(stats.Limits, headgate.LimitStats{Name: fmt.Sprint(i), Allowed: uint64(second * 100)})
 		}
 		h.add(time.Unix(int64(second), 0), stats, nil)
 	}
 	samples := h.after(0)
-	if last := samples[len(samples)-1]; len(samples) != historyLength || len(last.Limits) != limitsPerSample || last.Limits["denying"].Limited != 1 {
+	if last := samples[len(samples)-1]; len(samples) != summary.HistoryLength || len(last.Limits) != summary.RulesPerSample || last.Limits["denying"].Limited != 1 {
 		t.Errorf("%d samples, the last with %d limits and %+v", len(samples), len(last.Limits), last.Limits["denying"])
 	}
 }

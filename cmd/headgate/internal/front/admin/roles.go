@@ -15,7 +15,8 @@ type Flags struct {
 	AdminToken  string `env:"HEADGATE_ADMIN_TOKEN"  placeholder:"TOKEN" help:"Bearer token that may look and change things on the admin listener."`
 	ViewerToken string `env:"HEADGATE_VIEWER_TOKEN" placeholder:"TOKEN" help:"Bearer token that may only look, and sees key values masked."`
 
-	// Marks, if set, names moments for the dashboard's charts. It is never closed.
+	// Marks is set by the demo. It names moments for the dashboard's charts, and
+	// is closed when the demo's traffic has ended.
 	Marks <-chan string `kong:"-"`
 }
 

@@ -22,6 +22,7 @@ var (
 	looking = []request{
 		{"GET /v1/status", ""}, {"GET /v1/history", ""}, {"GET /v1/top", ""}, {"GET /v1/audit", ""},
 		{"GET /v1/overrides", ""}, {"GET /v1/backup", ""}, {"POST /v1/explain", `{` + liveCaller + `}`},
+		{"POST /v1/find", `{"text": "sk_l"}`}, {"POST /v1/find", `{` + liveCaller + `}`},
 	}
 	// In this order, each succeeds for an admin.
 	changing = []request{

@@ -52,13 +52,18 @@ func (r rules) limit(name string) (policy.Limit, bool) {
 	return r.spec.Limits[i], true
 }
 
+// keyOf returns the attributes by which a limit, or the shedder, tells callers apart.
+func (r rules) keyOf(name string) []string {
+	if name == sheddingName && r.spec.Shedding != nil {
+		return r.spec.Shedding.Caller
+	}
+	l, _ := r.limit(name)
+	return l.Key
+}
+
 // identity pairs a key's values with the attributes that they belong to.
 func (r rules) identity(role Role, name string, key limit.Key, values []string) Identity {
-	l, _ := r.limit(name)
-	attributes := l.Key
-	if name == sheddingName && r.spec.Shedding != nil {
-		attributes = r.spec.Shedding.Caller
-	}
+	attributes := r.keyOf(name)
 	id := Identity{Fingerprint: key, Key: []KeyPart{}}
 	for i, value := range values[:min(len(values), len(attributes))] {
 		id.Key = append(id.Key, KeyPart{attributes[i], role.reveal(value)})

@@ -10,12 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/summary"
 	"github.com/headgate-go/headgate/limit"
 	"github.com/headgate-go/headgate/policy"
 )
-
-// shortFingerprint is how many digits the dashboard and the audit trail show.
-const shortFingerprint = 8
 
 // A bucket is a Target that has been found in the policy.
 type bucket struct {
@@ -168,8 +166,8 @@ func (a *Admin) resolveFingerprint(fingerprint string) (key limit.Key, err error
 		return key, nil
 	}
 	prefix := strings.ToLower(fingerprint)
-	if len(prefix) < shortFingerprint || len(prefix) > len(key.String()) || strings.Trim(prefix, "0123456789abcdef") != "" {
-		return key, fmt.Errorf("a fingerprint is %d hexadecimal digits, or at least the first %d", len(key.String()), shortFingerprint)
+	if !looksLikeFingerprint(prefix) {
+		return key, fmt.Errorf("a fingerprint is %d hexadecimal digits, or at least the first %d", len(key.String()), summary.ShortFingerprint)
 	}
 	matches := slices.DeleteFunc(slices.Collect(maps.Keys(shown)), func(k limit.Key) bool { return !strings.HasPrefix(k.String(), prefix) })
 	if len(matches) != 1 {
@@ -178,12 +176,12 @@ func (a *Admin) resolveFingerprint(fingerprint string) (key limit.Key, err error
 	return matches[0], nil
 }
 
-// shownKeys returns the fingerprints that this node shows.
+// shownKeys returns the fingerprints that this node shows, of all the fleet's callers.
 func (a *Admin) shownKeys() map[limit.Key]bool {
 	shown := map[limit.Key]bool{}
 	state := a.control.State()
-	for _, t := range a.config.Denials.top(time.Now()) {
-		shown[t.key] = true
+	for _, c := range a.fleetCallers() {
+		shown[c.Fingerprint] = true
 	}
 	for _, o := range state.Overrides {
 		shown[o.Key] = true

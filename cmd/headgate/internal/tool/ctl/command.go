@@ -1,15 +1,14 @@
 // Package ctl is the command-line client of the admin API.
 //
-// command.go and backup.go have the subcommands, client.go calls the API, and
-// print.go lays its answers out on the page of page.go. It talks to one node, never
-// to Redis, so counts are that node's alone.
+// command.go, fleet.go and backup.go have the subcommands, client.go calls the API,
+// and the print files lay its answers out on the page of page.go. It talks to one
+// node, never to Redis, and sees the fleet through that node.
 package ctl
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -31,8 +30,9 @@ type Command struct {
 	Cert string `env:"HEADGATE_ADMIN_CERT" placeholder:"FILE" and:"pair" group:"TLS" help:"PEM client certificate, for a node with --tls-client-ca."`
 	Key  string `env:"HEADGATE_ADMIN_KEY" placeholder:"FILE" and:"pair" group:"TLS" help:"Its PEM private key."`
 
-	Status   statusCommand  `cmd:"" help:"Show the node, its limits, the fleet and the run-time changes."`
-	Top      topCommand     `cmd:"" help:"Show the node's most limited callers and its hot keys."`
+	Status   statusCommand  `cmd:"" help:"Show the fleet's limits, shedders, upstreams and nodes, and the run-time changes."`
+	Top      topCommand     `cmd:"" help:"Show the fleet's most limited callers and its hot keys."`
+	Find     findCommand    `cmd:"" help:"Find one caller by key value or fingerprint: its balances, last denials and overrides."`
 	Explain  explainCommand `cmd:"" help:"Show the limits, numbers and balances that a request would meet. Spends nothing."`
 	Usage    usageCommand   `cmd:"" help:"Show what callers have used of a window limit, as for an invoice."`
 	Reset    resetCommand   `cmd:"" help:"Forget what one caller has used of a limit."`
@@ -45,22 +45,6 @@ type Command struct {
 	Audit   auditCommand   `cmd:"" help:"Show the latest run-time changes, and who made them."`
 	Backup  backupCommand  `cmd:"" help:"Save the policy and the run-time changes."`
 	Restore restoreCommand `cmd:"" help:"Add a backup's run-time changes to a fleet, and write out its policy."`
-}
-
-type statusCommand struct{}
-
-func (statusCommand) Run(ctx context.Context, k *kong.Context, c *Command) error {
-	return show(ctx, k, c, "status", nil, printStatus)
-}
-
-type topCommand struct {
-	Count int    `short:"n" default:"20" help:"How many callers to show."`
-	Limit string `placeholder:"NAME" help:"Show only the callers of this limit."`
-}
-
-func (t *topCommand) Run(ctx context.Context, k *kong.Context, c *Command) error {
-	query := url.Values{"count": {strconv.Itoa(t.Count)}, "limit": {t.Limit}}
-	return show(ctx, k, c, "top?"+query.Encode(), nil, printTop)
 }
 
 type auditCommand struct {

@@ -82,5 +82,5 @@ func playActs(ctx context.Context, out io.Writer, marks chan<- string, c *client
 		report("customers", seen[1])
 		report("checkouts", seen[2])
 	}
-	fmt.Fprintln(out, "\nThe end. To protect your own service: headgate serve --policy policy.yaml --upstream URL")
+	fmt.Fprintln(out, "\nThe end. An open dashboard keeps these results.\nTo protect your own service: headgate serve --policy policy.yaml --upstream URL")
 }

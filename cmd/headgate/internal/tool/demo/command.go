@@ -32,6 +32,8 @@ const (
 	minDuration = 4 * time.Second
 	// maxDuration bounds the latencies that the results keep.
 	maxDuration = time.Hour
+	// lingerTime lets the node take its last sample, and an open dashboard fetch it.
+	lingerTime = 3500 * time.Millisecond
 )
 
 // Command holds the flags.
@@ -92,6 +94,11 @@ func (c *Command) Run(ctx context.Context, k *kong.Context) error {
 		clients := newClients(s.ProxyURL)
 		defer clients.http.CloseIdleConnections()
 		playActs(playing, k.Stdout, marks, clients, b, c.Duration)
+		close(marks)
+		select {
+		case <-playing.Done():
+		case <-time.After(lingerTime):
+		}
 	}()
 	err = n.Run(played, 0, time.Second)
 	stop()

@@ -1,70 +1,60 @@
-// Polls the admin API, and keeps the token, the theme and the time shown.
-import { byId, clock, el, show } from "./dom.js";
+// Joins the page's controls to the feed, and draws each panel from it.
+import { drawBackends } from "./backends.js";
+import { drawCallers } from "./callers.js";
+import { byId, show } from "./dom.js";
+import { Feed } from "./feed.js";
 import { drawFleet } from "./fleet.js";
+import { drawFound } from "./found.js";
+import { drawHeader } from "./header.js";
+import { drawHotKeys } from "./hotkeys.js";
+import { drawLimits } from "./limits.js";
+import { Period } from "./period.js";
+import { drawShedding } from "./shedding.js";
+import { askForToken, signOut } from "./signin.js";
 import { drawTraffic } from "./traffic.js";
 
-const pollMs = 1000; // the node takes one sample a second
-const patienceMs = 5000;
-const longestSpan = 900; // seconds, all that the node keeps
+const pollMs = 1000; // a node takes one sample a second
+const typingPauseMs = 300;
+const panels = [drawTraffic, drawCallers, drawFound, drawLimits, drawShedding, drawHotKeys, drawBackends, drawFleet];
 
-const main = document.querySelector("main");
+const feed = new Feed();
 let span = Number(localStorage.getItem("span") ?? 60);
-let samples = [];
-let latest;
-
-class Refused extends Error {}
-
-async function get(path) {
-  const token = sessionStorage.getItem("token");
-  const response = await fetch(`v1/${path}`, {
-    headers: token ? { Authorization: `Bearer ${token}` } : {},
-    signal: AbortSignal.timeout(patienceMs),
-  });
-  if (response.status === 401) throw new Refused();
-  if (!response.ok) throw new Error(`status ${response.status}`);
-  return response.json();
-}
-
-async function refresh() {
-  const status = await get("status");
-  if (status.node.started !== latest?.status.node.started) samples = [];
-  const [top, audit, history] = await Promise.all([get("top"), get("audit?count=20"), get(`history?after=${samples.at(-1)?.seq ?? 0}`)]);
-  samples = [...samples, ...history.samples].slice(-longestSpan);
-  latest = { status, top, audit: audit.entries, at: Date.now() };
-}
+let wake = Promise.withResolvers();
 
 function draw() {
   for (const button of byId("spans").children) button.ariaPressed = Number(button.dataset.seconds) === span;
-  if (main.hidden) return;
-  drawTraffic(latest, samples.slice(-span), span);
-  drawFleet(latest.status, latest.audit);
+  const view = feed.view();
+  drawHeader(view, feed);
+  if (!feed.started) return;
+  const main = document.querySelector("main");
+  main.hidden = false;
+  main.classList.toggle("stale", view.stale);
+  byId("sign-out").hidden = !sessionStorage.getItem("token");
+  const period = new Period(view, span);
+  for (const drawPanel of panels) drawPanel(view, period, feed);
 }
 
 async function poll() {
-  try {
-    if (!document.hidden || !latest) await refresh();
-  } catch (error) {
-    if (error instanceof Refused) return askForToken();
-    main.classList.add("stale");
-    const since = latest ? ` The figures are from ${clock(latest.at)}.` : "";
-    show("warnings", el("p", "", `This node does not answer (${error.message}).${since}`));
-    return setTimeout(poll, pollMs);
+  while (feed.demo !== "ended") {
+    wake = Promise.withResolvers();
+    const timer = setTimeout(wake.resolve, pollMs);
+    try {
+      // The demo is followed in a hidden tab too, since it will be gone later.
+      if (!document.hidden || !feed.started || feed.demo) await feed.refresh();
+    } catch {
+      await askForToken(feed.started);
+      continue;
+    }
+    draw();
+    await wake.promise;
+    clearTimeout(timer);
   }
-  setTimeout(poll, pollMs);
-  main.hidden = false;
-  main.classList.remove("stale");
-  byId("sign-out").hidden = !sessionStorage.getItem("token");
-  show("warnings", ...latest.status.warnings.map((text) => el("p", "", text)));
-  draw();
 }
 
-function askForToken() {
-  show("refusal", sessionStorage.getItem("token") ? "This node does not know that token." : "");
-  show("warnings");
-  sessionStorage.removeItem("token");
-  main.hidden = true;
-  byId("sign-in").hidden = false;
-  byId("token").focus();
+// choose changes what the feed asks for, and asks at once.
+function choose(choices) {
+  Object.assign(feed, choices);
+  wake.resolve();
 }
 
 function setTheme(theme) {
@@ -73,31 +63,39 @@ function setTheme(theme) {
   draw();
 }
 
-byId("sign-in").addEventListener("submit", (event) => {
-  event.preventDefault();
-  const token = byId("token").value.trim();
-  event.target.reset();
-  if (!/^[ -~]+$/.test(token)) return show("refusal", "A token has only ASCII letters, digits and punctuation.");
-  sessionStorage.setItem("token", token);
-  event.target.hidden = true;
-  poll();
+function search(text) {
+  byId("search").value = text;
+  choose({ search: text.trim() });
+}
+
+let typing;
+byId("search").addEventListener("input", ({ target }) => {
+  clearTimeout(typing);
+  typing = setTimeout(() => choose({ search: target.value.trim() }), typingPauseMs);
 });
-byId("sign-out").addEventListener("click", () => {
-  sessionStorage.removeItem("token");
-  location.reload();
-});
+byId("close-found").addEventListener("click", () => search(""));
+byId("node").addEventListener("change", ({ target }) => choose({ node: target.value }));
+byId("limit").addEventListener("change", ({ target }) => choose({ limit: target.value }));
+byId("subject").addEventListener("change", draw);
+byId("sign-out").addEventListener("click", signOut);
 byId("theme").addEventListener("click", () => {
   localStorage.setItem("theme", document.documentElement.dataset.theme === "dark" ? "light" : "dark");
   setTheme(localStorage.getItem("theme"));
 });
-for (const button of byId("spans").children) {
-  button.addEventListener("click", () => {
-    span = Number(button.dataset.seconds);
-    localStorage.setItem("span", span);
-    draw();
-  });
-}
-byId("subject").addEventListener("change", draw);
+document.addEventListener("click", ({ target }) => {
+  const { seconds, fingerprint } = target.dataset;
+  if (fingerprint) search(fingerprint);
+  if (!seconds) return;
+  span = Number(seconds);
+  localStorage.setItem("span", span);
+  draw();
+});
+document.addEventListener("visibilitychange", () => {
+  wake.resolve();
+  if (feed.started) draw();
+});
 
+// A request to a frozen node takes seconds to fail, and the page must not wait to say so.
+setInterval(() => feed.started && !document.hidden && feed.view().stale && draw(), pollMs / 2);
 setTheme(localStorage.getItem("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light"));
 poll();

@@ -1,54 +1,77 @@
-// The panels about the fleet, and the line that says which node this is.
-import { badge, dateAndTime, el, literal, number, show, table } from "./dom.js";
-import { modeBadge } from "./traffic.js";
+// The panels of nodes, Redis's shards and run-time changes.
+import { badge, callerName, el, modeBadge, note, show, table, visible } from "./dom.js";
+import { clock, dateAndTime, duration, number } from "./format.js";
 
-export function drawFleet(status, audit) {
-  const { node, nodes } = status;
-  document.title = `Headgate on ${node.host}`;
-  const redis = node.degraded ? badge("shed", status.shards.some((s) => s.up) ? "Redis partly unreachable" : "Redis unreachable") : badge("allowed", "Redis connected");
-  show("identity",
-    el("small", "", [node.host, node.zone, `policy ${node.policy_hash}`].filter(Boolean).join(" · ")),
-    node.store === "redis" ? redis : badge("muted", "in memory"),
-    status.role === "viewer" ? badge("shadow", "viewer: keys masked") : "");
-
-  const zones = Map.groupBy(nodes.filter((n) => n.zone), (n) => n.zone);
-  show("zones", [...zones].sort().map(([zone, members]) => `${members.length} in ${zone}`).join(", "));
-  show("nodes", table([["Host"], ["Zone"], ["Policy", "number"]], nodes.map((n) => [
-    el("span", "", n.host, " ", el("small", "", n.self ? "this node" : n.id), " ", n.other_secret ? badge("limited", "--secret differs") : ""),
-    n.zone || "–",
-    n.policy_hash === node.policy_hash ? el("code", "", n.policy_hash) : badge("limited", `${n.policy_hash} differs`),
-  ]), "No heartbeat has been answered yet."));
-
-  show("shards", shards(status));
+export function drawFleet(view) {
+  const { status, audit } = view;
+  const lastKnown = status.last_known ?? (view.stale && status.now);
+  const zones = [...Map.groupBy(status.nodes.filter((n) => n.zone), (n) => n.zone)].sort();
+  show("nodes-title", lastKnown ? "Nodes" : "Live nodes",
+    lastKnown && badge("limited", `last known, at ${clock(lastKnown)}`),
+    el("small", "", zones.map(([zone, members]) => `${members.length} in ${zone}`).join(", ")));
+  show("nodes", nodes(view));
+  show("shards", shards(view));
+  show("changes-age", lastKnown ? `as last known, at ${clock(lastKnown)}` : "in force now");
   show("changes", changes(status));
   show("audit", table([["When", "muted"], ["Change"], ["By", "muted extra"]], audit.map((entry) => [
+    `${entry.at} ${entry.summary}`,
     dateAndTime(entry.at),
-    el("span", "", entry.summary, el("small", "", entry.note ? ` ${entry.note}` : "")),
+    el("span", "", visible(entry.summary), el("small", "", entry.note && ` ${visible(entry.note)}`)),
     entry.by,
   ]), "Nothing has been changed at run time."));
 }
 
-function shards({ node, shards }) {
-  const columns = [["Primary"], ["State"], ["Zone"], ["Replicas", "muted extra"],
-    ["Slots", "number extra"], ["Calls", "number extra"], ["Failed", "number"], ["Mean latency", "number"]];
+function nodes(view) {
+  const rows = view.status.nodes.map((n) => {
+    const current = n.report && !n.report.late && !view.stale && !view.ended;
+    return [
+      n.id,
+      el("div", "", n.host, " ", el("small", "", n.self ? "this node" : n.id), note(n.zone), ...troubles(n, current)),
+      el("code", "", n.policy_hash || "–"),
+      current ? number(n.report.per_second) : "–",
+      freshness(n, view),
+    ];
+  });
+  return table([["Host"], ["Policy", "extra"], ["Requests/s", "number"], ["Figures", "number"]], rows);
+}
+
+function troubles({ other_policy, other_secret, report }, current) {
+  return [
+    other_policy && badge("limited", "policy differs"),
+    other_secret && badge("limited", "--secret differs"),
+    current && report.policy_refused && badge("limited", "policy file refused"),
+    current && report.degraded && badge("shed", "degraded"),
+    current && report.shedding && badge("shed", "shedding"),
+  ];
+}
+
+function freshness({ report }, { stale, silentMs }) {
+  if (!report) return Object.assign(badge("muted", "not reporting"), { title: "An older release, or a Go program. Its traffic is not counted here." });
+  const age = `${duration(report.age_ms + silentMs)} old`;
+  return report.late || stale ? el("div", "", badge("limited", "last known"), note(age)) : el("small", "", age);
+}
+
+function shards({ status: { node, shards }, stale }) {
+  const state = (shard) => (shard.up ? badge("allowed", "up") : badge("shed", "down"));
   const rows = shards.map((s) => [
-    el("code", "", s.addr),
-    s.up ? badge("allowed", "up") : badge("shed", "down"),
-    s.zone || "–",
+    s.addr,
+    el("div", "", el("code", "", s.addr), note(s.zone)),
+    stale ? badge("muted", "unknown") : state(s),
     s.replicas.map((r) => r.zone || r.addr).join(", ") || "none",
     number(s.slots), number(s.calls), number(s.failures), `${number(s.mean_latency_ms)} ms`,
   ]);
+  const columns = [["Primary"], ["State"], ["Replicas", "muted extra"],
+    ["Slots", "number extra"], ["Calls", "number extra"], ["Failed", "number"], ["Latency", "number"]];
   return table(columns, rows, node.store === "redis" ? "Redis has not answered yet." : "This node keeps its limits in memory. Give nodes --redis to share them.");
 }
 
 function changes({ modes, overrides }) {
-  const dormant = (change) => (change.dormant ? `dormant: ${change.dormant}` : "");
+  const dormant = (change) => change.dormant && `dormant: ${change.dormant}`;
   const rows = [
-    ...modes.map((m) => [el("div", "", el("b", "clip", m.name), el("small", "clip", dormant(m))), modeBadge(m.mode)]),
+    ...modes.map((m) => [m.name, el("div", "", el("b", "clip", m.name), note(dormant(m))), modeBadge(m.mode)]),
     ...overrides.map((o) => [
-      el("div", "", el("b", "clip", o.limit),
-        literal(o.key.map((part) => part.value).join(", ") || o.fingerprint.slice(0, 8)),
-        el("small", "clip", dormant(o) || `until ${dateAndTime(o.expires)}`)),
+      `${o.limit} ${o.fingerprint}`,
+      el("div", "", el("b", "clip", o.limit), callerName(o), note(dormant(o) || `until ${dateAndTime(o.expires)}`)),
       o.rule,
     ]),
   ];

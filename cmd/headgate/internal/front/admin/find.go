@@ -1,0 +1,240 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/summary"
+	"github.com/headgate-go/headgate/limit"
+	"github.com/headgate-go/headgate/policy"
+)
+
+const (
+	maxSearchBytes = 8 << 10
+	// A search reads at most maxBalances buckets of each caller, balancesAtOnce at a time.
+	maxBalances, balancesAtOnce = 100, 16
+	balanceTimeout              = 2 * time.Second
+)
+
+// FindRequest is the body of POST /v1/find. It has Text or Attributes.
+type FindRequest struct {
+	// Text is a key value, a fingerprint or its first digits, or ATTR=VALUE pairs.
+	// For an admin it may also be a part of a value that the node has seen.
+	Text       string            `json:"text,omitzero"`
+	Attributes map[string]string `json:"attributes,omitzero"`
+}
+
+// Found answers POST /v1/find.
+type Found struct {
+	Scope   Scope         `json:"scope"`
+	Callers []FoundCaller `json:"callers"`
+	// Waiting counts the nodes that have yet to say whether they denied them. Ask again in a second.
+	Waiting int `json:"waiting"`
+}
+
+// FoundCaller is all that the fleet knows of one key.
+type FoundCaller struct {
+	Identity
+	// Seen says that it has used a limit, been denied or been given an override.
+	Seen   bool      `json:"seen"`
+	Limits []Balance `json:"limits"`
+	// Denials has the latest first.
+	Denials   []Caller   `json:"denials"`
+	Overrides []Override `json:"overrides"`
+}
+
+// Balance is how a caller stands under one limit.
+type Balance struct {
+	ExplainedLimit
+	// Note says why the caller's real numbers may be others.
+	Note string `json:"note,omitzero"`
+}
+
+func (a *Admin) findCallers(c apiRequest) (none Found, err error) {
+	request, err := decode[FindRequest](c)
+	if err != nil {
+		return none, err
+	}
+	scope, err := a.scopeOf(AllNodes)
+	if err != nil {
+		return none, err
+	}
+	s := search{presenter: a.presenter(c.role, a.control.State()), admin: a, denied: scope.callers()}
+	tags, err := s.run(request)
+	if err != nil {
+		return none, err
+	}
+
+	ctx, cancel := context.WithTimeout(c.Context(), balanceTimeout)
+	defer cancel()
+	callers := mapSlice(s.candidates, func(c *candidate) FoundCaller { return s.describe(ctx, c) })
+	// Any text is a possible value, so only a guess that finds nobody else is worth showing.
+	if slices.ContainsFunc(callers, func(c FoundCaller) bool { return c.Seen }) {
+		callers = slices.DeleteFunc(callers, func(c FoundCaller) bool { return !c.Seen })
+	}
+	return Found{Scope: scope.describe(), Callers: callers, Waiting: a.view.Ask(scope.fleet, tags)}, nil
+}
+
+// run finds the candidates, and returns what to ask the other nodes.
+func (s *search) run(request FindRequest) (tags []summary.Tag, err error) {
+	text := strings.TrimSpace(request.Text)
+	switch {
+	case (text == "") == (len(request.Attributes) == 0):
+		return nil, errors.New("give either text, such as a key value or a fingerprint, or attributes")
+	case len(text) > maxSearchBytes:
+		return nil, fmt.Errorf("the text to find is at most %d bytes", maxSearchBytes)
+	case text == "":
+		attributes, err := canonicalAttributes(request.Attributes)
+		if err != nil {
+			return nil, err
+		}
+		s.byAttributes(attributes)
+	default:
+		s.byAttributes(parsePairs(text))
+		if name, value, ok := strings.Cut(text, "="); ok { // One value, which may hold spaces.
+			s.byAttributes(policy.Map{policy.CanonicalName(name): value})
+		}
+		if len(s.candidates) == 0 {
+			s.byValue(text)
+		}
+	}
+	for _, c := range s.candidates {
+		tags = append(tags, summary.TagOf(c.key.String()))
+	}
+	if prefix := strings.ToLower(text); looksLikeFingerprint(prefix) {
+		s.byFingerprint(prefix)
+		tags = append(tags, summary.TagOf(prefix))
+	}
+	if text != "" && s.role == RoleAdmin {
+		s.byPart(text)
+	}
+	return tags, nil
+}
+
+func (s *search) describe(ctx context.Context, c *candidate) FoundCaller {
+	found := FoundCaller{Limits: s.balances(ctx, c), Denials: []Caller{}, Overrides: []Override{}}
+	// inUse has the keys, as attributes, of the limits under which the caller has been seen.
+	inUse := map[string]bool{}
+	seenUnder := func(limitName string) {
+		found.Seen = true
+		if key := s.keyOf(limitName); len(key) > 0 {
+			inUse[strings.Join(key, " ")] = true
+		}
+		if len(found.Key) == 0 {
+			found.Identity = s.identity(s.role, limitName, c.key, c.values)
+		}
+	}
+	for _, denial := range s.denied {
+		if denial.Fingerprint == c.key {
+			found.Denials = append(found.Denials, s.caller(denial))
+			seenUnder(denial.Limit)
+		}
+	}
+	slices.SortStableFunc(found.Denials, func(a, b Caller) int { return b.LastDenied.Compare(a.LastDenied) })
+	for _, o := range s.overrides {
+		if o.Fingerprint == c.key {
+			found.Overrides = append(found.Overrides, o)
+			seenUnder(o.Limit)
+		}
+	}
+	for _, b := range found.Limits {
+		if b.used() {
+			seenUnder(b.Name)
+		}
+	}
+
+	if found.Seen {
+		found.Limits = slices.DeleteFunc(found.Limits, func(b Balance) bool { return !inUse[strings.Join(s.keyOf(b.Name), " ")] })
+	} else if len(found.Limits) > 0 {
+		found.Key = found.Limits[0].Key
+	}
+	found.Fingerprint = c.key
+	if c.typed && s.role != RoleAdmin {
+		found.hideFingerprint()
+	}
+	return found
+}
+
+// hideFingerprint keeps a viewer from learning which guess a logged fingerprint stands for.
+func (f *FoundCaller) hideFingerprint() {
+	f.Fingerprint = limit.Key{}
+	for i := range f.Denials {
+		f.Denials[i].Fingerprint = limit.Key{}
+		f.Denials[i].Override = nil
+	}
+	for i := range f.Overrides {
+		f.Overrides[i].Fingerprint = limit.Key{}
+	}
+}
+
+func (b Balance) used() bool {
+	capacity := cmp.Or(float64(b.Concurrent), b.Burst, b.Rate.N)
+	return !b.Unlimited && b.Remaining >= 0 && b.Remaining < int64(capacity)
+}
+
+func (s *search) balances(ctx context.Context, c *candidate) []Balance {
+	balances := make([]Balance, min(len(c.limits), maxBalances))
+	var reads errgroup.Group
+	reads.SetLimit(balancesAtOnce)
+	for i := range balances {
+		reads.Go(func() error {
+			balances[i] = s.balance(ctx, c, c.limits[i])
+			return nil
+		})
+	}
+	_ = reads.Wait() // No read returns an error.
+	return slices.DeleteFunc(balances, func(b Balance) bool { return b.Name == "" })
+}
+
+// balance returns the zero value if the limit has just left the policy.
+func (s *search) balance(ctx context.Context, c *candidate, l policy.Limit) Balance {
+	override, certain := s.policyOverride(l, c.values)
+	explained, err := s.admin.config.Gate.Balance(ctx, l.Name, c.key, override)
+	if err != nil {
+		return Balance{}
+	}
+	explained.Values = c.values
+	b := Balance{ExplainedLimit: s.explainLimit(s.role, explained)}
+	if !certain && !explained.Steered {
+		b.Note = "the policy may give this caller other numbers, by attributes that were not given"
+	}
+	return b
+}
+
+// policyOverride returns the index of the override that a key's values select, or
+// -1. It is not certain if the rest of a request could select other numbers.
+func (r rules) policyOverride(l policy.Limit, values []string) (index int, certain bool) {
+	if len(l.Overrides) == 0 || len(values) != len(l.Key) {
+		return -1, len(l.Overrides) == 0
+	}
+	certain = true
+	for _, o := range l.Overrides {
+		for _, conditions := range []policy.Match{o.Match, o.Unless} {
+			for name := range conditions {
+				certain = certain && slices.Contains(l.Key, name)
+			}
+		}
+	}
+	// Match with a policy of this one limit, without its conditions.
+	l.Match = nil
+	l.Unless = nil
+	spec := r.spec
+	spec.Limits = []policy.Limit{l}
+	p, err := policy.New(spec)
+	if err != nil {
+		return -1, false
+	}
+	var c policy.Classification
+	p.Classify(keyAttributes(l, values), &c)
+	if len(c.Limits) == 0 {
+		return -1, false
+	}
+	return c.Limits[0].Override, certain
+}
