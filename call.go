@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/headgate-go/headgate/internal/observe"
 	"github.com/headgate-go/headgate/shed"
 )
 
@@ -34,6 +35,9 @@ func (g *Gate) Begin(r Request) Call {
 
 func (g *Gate) begin(from front, rules *rules, r *Request) *call {
 	c := g.newCall(from, rules, r)
+	if rules.redactor != nil && !r.continues {
+		c.beginRecord(r)
+	}
 	c.classify(r)
 	if c.class.Pending {
 		c.request = *r // for identify, which classifies it again
@@ -138,7 +142,9 @@ func (c *call) askShedder(ctx context.Context, d *Decision) {
 	if len(c.class.Caller) > 0 {
 		caller = maphash.Bytes(hashSeed, c.class.Caller)
 	}
+	since := c.record.Elapsed()
 	place, verdict := c.shedder.Admit(ctx, shed.Class(c.class.Class), caller)
+	c.record.Waited(observe.Queue, since)
 	if !verdict.Admitted {
 		c.shed(d, verdict.RetryAfter)
 		return
@@ -197,6 +203,9 @@ func (p Pass) Done(u Usage) {
 	if c.stage == decided {
 		c.countFailure(&u)
 		c.settle(&u)
+	}
+	if c.record != nil {
+		c.recordUsage(&u)
 	}
 	c.recycle()
 }

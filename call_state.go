@@ -7,6 +7,7 @@ import (
 
 	"github.com/headgate-go/headgate/internal/engine"
 	"github.com/headgate-go/headgate/internal/identity"
+	"github.com/headgate-go/headgate/internal/observe"
 	"github.com/headgate-go/headgate/internal/sharing"
 	"github.com/headgate-go/headgate/policy"
 	"github.com/headgate-go/headgate/shed"
@@ -43,6 +44,8 @@ type call struct {
 	applied []*limitCounters
 	// admittedAt is on the gate's clock, and set only if latency has a price.
 	admittedAt time.Duration
+	// record is nil unless the request is observed. spareRecord is its memory.
+	record, spareRecord *observe.Record
 	// checkContext saves Check an allocation.
 	checkContext uncancelled
 
@@ -168,6 +171,9 @@ func (c *call) end() {
 }
 
 func (c *call) recycle() {
+	if c.record != nil {
+		c.endRecord()
+	}
 	if c.provisional {
 		c.closeDebits()
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/headgate-go/headgate/internal/engine"
+	"github.com/headgate-go/headgate/internal/observe"
 )
 
 // prepareCharges makes a charge for each matched limit, rate limits first, unless
@@ -95,17 +96,20 @@ func (c *call) takeRates(ctx context.Context) bool {
 // takeAll charges whatever has not been charged, in one round trip.
 func (c *call) takeAll(ctx context.Context) bool { return c.take(ctx, c.charges) }
 
-func (c *call) take(ctx context.Context, charges []engine.Charge) bool {
+func (c *call) take(ctx context.Context, charges []engine.Charge) (allowed bool) {
+	since := c.record.Elapsed()
 	switch {
 	case c.lacksKey:
 		c.refundEarlyCharges()
-		return false
 	case len(charges) == 0:
 		return true
 	case c.provisional:
-		return c.takeProvisional(ctx, charges)
+		allowed = c.takeProvisional(ctx, charges)
+	default:
+		allowed = c.gate.node.Take(ctx, charges)
 	}
-	return c.gate.node.Take(ctx, charges)
+	c.record.Waited(observe.Store, since)
+	return allowed
 }
 
 // took reports whether the limit allowed the request.
@@ -135,9 +139,9 @@ func (c *call) settle(u *Usage) {
 		switch {
 		case !m.rule.is(settling) && len(u.Cost) == 0 || !m.took():
 		case !m.refunded:
-			c.gate.settle(&c.pricing, m.rule, m.charge, m.charge.Amount, m.stated, u)
+			m.amount = c.gate.settle(&c.pricing, m.rule, m.charge, m.charge.Amount, m.stated, u)
 		case u.statusKnown():
-			c.gate.settle(&c.pricing, m.rule, m.charge, m.amount, m.stated, u)
+			m.amount = c.gate.settle(&c.pricing, m.rule, m.charge, m.amount, m.stated, u)
 		}
 	}
 }

@@ -3,6 +3,8 @@ package headgate
 import (
 	"context"
 	"slices"
+
+	"github.com/headgate-go/headgate/internal/observe"
 )
 
 // Check applies rate limits alone, for a gateway that never says how a request
@@ -23,7 +25,8 @@ func (g *Gate) Check(ctx context.Context, into []Decision, rs ...Request) []Deci
 	}
 	rules := g.rules.Load()
 	calls := make([]*call, 0, 8) // on the stack, for all but the largest checks
-	for _, r := range rs {
+	for i, r := range rs {
+		r.continues = i > 0
 		c := g.begin(gateway, rules, &r)
 		c.warnOfLocalLayers()
 		calls = append(calls, c)
@@ -63,7 +66,9 @@ func takeUnsettled(ctx context.Context, calls []*call, rs []Request) (allowed bo
 			c.refundEarlyCharges()
 		}
 	} else {
+		since := first.record.Elapsed()
 		allowed = first.gate.node.Take(&first.checkContext, first.charges)
+		first.record.Waited(observe.Store, since)
 	}
 	first.checkContext.Context = nil
 	return allowed
@@ -161,10 +166,13 @@ func countAsOne(calls []*call, decisions []Decision) {
 	joint := Decision{Allowed: true, Class: decisions[0].Class}
 	for i := range decisions {
 		d := &decisions[i]
+		joint.Delay = max(joint.Delay, d.Delay)
 		joint.Degraded = joint.Degraded || d.Degraded
 		if joint.Allowed && !d.Allowed {
 			joint.Allowed = false
 			joint.Reason = d.Reason
+			joint.Limit = d.Limit
+			joint.Status = d.Status
 			joint.Class = d.Class
 		}
 	}
@@ -173,4 +181,7 @@ func countAsOne(calls []*call, decisions []Decision) {
 		shadowed = c.countLimits(&joint) || shadowed
 	}
 	calls[0].countRequest(&joint, shadowed)
+	if calls[0].record != nil {
+		calls[0].recordDecision(&joint, calls...)
+	}
 }

@@ -102,8 +102,8 @@ func (p *pricing) set(r *rules, c *policy.Classification) {
 	}
 }
 
-// settle corrects a charge to what the request really used.
-func (g *Gate) settle(p *pricing, r *limitRule, c *engine.Charge, charged float64, stated bool, u *Usage) {
+// settle corrects a charge to what the request really used, and returns that.
+func (g *Gate) settle(p *pricing, r *limitRule, c *engine.Charge, charged float64, stated bool, u *Usage) float64 {
 	amount, isMeasured := p.amount(r, charged, stated, u)
 	if r.is(measured) {
 		if isMeasured {
@@ -115,6 +115,7 @@ func (g *Gate) settle(p *pricing, r *limitRule, c *engine.Charge, charged float6
 		amount = 0
 	}
 	c.Settle(amount)
+	return amount
 }
 
 // amount returns what a request comes to, and whether that was measured. Work

@@ -3,6 +3,7 @@ package headgate
 import (
 	"time"
 
+	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/limit"
 	"github.com/headgate-go/headgate/policy"
 )
@@ -30,6 +31,12 @@ type Request struct {
 	// Within, if set, is the pass under which this gate has already admitted the
 	// request. Only the limits that did not apply to it then are applied now.
 	Within Pass
+	// Origin is the header from which Options.Observer reads the request's id and
+	// trace context, and in which it leaves the context for the backend.
+	Origin header.Fields
+
+	// continues marks the requests of a Check after the first.
+	continues bool
 }
 
 // Reason says why a request was denied.

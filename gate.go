@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate/internal/engine"
+	"github.com/headgate-go/headgate/internal/observe"
 	"github.com/headgate-go/headgate/internal/state"
 	"github.com/headgate-go/headgate/limit"
 	"github.com/headgate-go/headgate/policy"
@@ -36,6 +37,8 @@ type Options struct {
 	// were not in shadow mode, and for each request shed. It runs on the
 	// request's goroutine, so it must be quick.
 	OnDenial func(Denial)
+	// Observer is the headgate binary's access log and tracer.
+	Observer *observe.Observer
 	// Now, if set, replaces the clock, for replaying recorded traffic in memory.
 	// Nothing is then shed, and nothing sleeps.
 	Now func() time.Time
@@ -45,6 +48,7 @@ type Options struct {
 // needs no store call allocates nothing.
 type Gate struct {
 	following
+	observed
 	options Options
 	node    *engine.Node
 	rules   atomic.Pointer[rules]
@@ -75,7 +79,7 @@ func New(p *policy.Policy, o Options) (*Gate, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gate{options: o, node: node, started: time.Now()}
+	g := &Gate{observed: observe.Hold(o.Observer), options: o, node: node, started: time.Now()}
 	g.rules.Store(&rules{})
 	if err := g.Update(p); err != nil {
 		g.Close()

@@ -6,6 +6,7 @@ import (
 
 	"github.com/headgate-go/headgate/internal/engine"
 	"github.com/headgate-go/headgate/internal/identity"
+	"github.com/headgate-go/headgate/internal/observe"
 )
 
 // A request whose token or lookup is not cached is classified twice. Begin finds
@@ -72,11 +73,13 @@ func (c *call) holdEarlyCharges() {
 // resolve waits for tokens and lookups, and matches the request's limits again.
 func (c *call) resolve(ctx context.Context) {
 	identified := true
+	since := c.record.Elapsed()
 	// One answer can raise another question, as when a lookup's key is a claim.
 	for c.class.Pending {
 		identified = c.caller.Wait(ctx) && identified
 		c.classify(&c.request)
 	}
+	c.record.Waited(observe.Lookup, since)
 	c.stage = begun
 	c.kinds = 0
 	c.limits = c.limits[:0]

@@ -7,6 +7,7 @@ import (
 	"hash/maphash"
 
 	"github.com/headgate-go/headgate/internal/identity"
+	"github.com/headgate-go/headgate/internal/observe"
 	"github.com/headgate-go/headgate/limit"
 	"github.com/headgate-go/headgate/policy"
 )
@@ -19,6 +20,8 @@ type rules struct {
 	limits []*limitRule
 	named  map[string]*limitRule
 	hot    []*hotRule
+	// redactor is nil unless the gate has an observer.
+	redactor *observe.Redactor
 	// callers is nil unless the policy has jwt or lookups.
 	callers *identity.Set
 	// groups has the requests of no group first. It is empty without shedding.
@@ -36,6 +39,8 @@ type limitRule struct {
 	kinds  limitKinds
 	// shadow and off are its Mode, and overridable says that it has any override.
 	shadow, off, overridable bool
+	// scope names its conditions in the access log.
+	scope string
 	// early marks a rate limit that needs no token or lookup.
 	early bool
 	// plans is nil without rate_from.
@@ -66,6 +71,7 @@ func (g *Gate) installLocked(p *policy.Policy) error {
 		if err != nil {
 			return fmt.Errorf("headgate: limit %q: %w", l.Name, err)
 		}
+		rule.scope = observe.Scope(&spec, &l)
 		rule.early = rule.counts != slots && !p.NeedsResolver(i)
 		r.limits, r.named[l.Name] = append(r.limits, rule), rule
 	}
@@ -85,6 +91,7 @@ func (g *Gate) installLocked(p *policy.Policy) error {
 	r.hot = replaceHotRules(old.hot, p, spec.HotKeys)
 	r.groups = g.shedGroupsLocked(spec.Shedding, spec.Upstreams)
 	r.setUpstreams(spec.Upstreams)
+	r.redactor = g.options.Observer.Follow(p)
 	g.rules.Store(r)
 	old.callers.Close(r.callers)
 	return nil

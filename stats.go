@@ -87,6 +87,9 @@ func (c *call) reportShed(shadow bool) {
 // count adds a decided call to the counters, and reports its denials.
 func (c *call) count(d *Decision) {
 	c.countRequest(d, c.countLimits(d))
+	if c.record != nil {
+		c.recordDecision(d, c)
+	}
 }
 
 // countLimits counts each limit's decision, and reports whether one in shadow

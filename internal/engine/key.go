@@ -46,10 +46,21 @@ func (l *Limiter) key(value string) Key {
 func (k Key) Sum64() uint64 { return k.lo }
 
 // String returns the fingerprint as 32 hexadecimal digits.
-func (k Key) String() string { return fmt.Sprintf("%016x%016x", k.hi, k.lo) }
+func (k Key) String() string {
+	text, _ := k.MarshalText()
+	return string(text)
+}
+
+// AppendText appends what String returns.
+func (k Key) AppendText(b []byte) ([]byte, error) {
+	var raw [16]byte
+	binary.BigEndian.PutUint64(raw[:8], k.hi)
+	binary.BigEndian.PutUint64(raw[8:], k.lo)
+	return hex.AppendEncode(b, raw[:]), nil
+}
 
 // MarshalText returns what String does.
-func (k Key) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
+func (k Key) MarshalText() ([]byte, error) { return k.AppendText(nil) }
 
 // UnmarshalText reads what MarshalText wrote.
 func (k *Key) UnmarshalText(text []byte) error {

@@ -29,12 +29,14 @@ import (
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
 	"github.com/headgate-go/headgate/internal/meter"
+	"github.com/headgate-go/headgate/internal/observe"
 )
 
 // Front is what the exchanges in front of one backend share, such as the hot-key
 // cache. It is safe for concurrent use.
 type Front struct {
 	gate      *headgate.Gate
+	observer  *observe.Observer
 	rules     *httprules.Provider
 	meters    meter.Front
 	responses *hotkey.Cache[*response]
@@ -45,6 +47,7 @@ type Front struct {
 func NewFront(g *headgate.Gate, log *slog.Logger) *Front {
 	return &Front{
 		gate:      g,
+		observer:  observe.Of(g),
 		rules:     httprules.NewProvider(log),
 		meters:    meter.Front{Protocol: meter.HTTP, Gate: g, Logger: log},
 		responses: hotkey.New(hotkey.Config{}, (*response).Size),
@@ -95,15 +98,14 @@ type Exchange struct {
 func (x *Exchange) Admit(ctx context.Context) bool {
 	f, r := x.Front, &x.Request
 	httprules.DropReserved(r.Header)
-	if err := r.Validate(); err != nil {
-		x.Reject(http.StatusBadRequest, err.Error())
-		return false
-	}
-	if x.Inspect != nil && !x.Inspect() {
+	r.ID = f.observer.RequestID(r.Header)
+	if !x.isReadable() {
+		f.observer.Refuse(r.Method, r.Header, x.problem.Status)
 		return false
 	}
 	request := headgate.Request{
 		Attributes: r,
+		Origin:     r.Header,
 		Preflight:  r.IsPreflight(),
 		Ready:      x.Ready,
 		Within:     f.meters.EnclosingPass(ctx, r.Target), // Routers and StripPrefix leave the target alone.
@@ -127,6 +129,15 @@ func (x *Exchange) Admit(ctx context.Context) bool {
 		x.changedItem = r.Item()
 	}
 	return true
+}
+
+// isReadable rejects a request from which the Gate could not read its attributes.
+func (x *Exchange) isReadable() bool {
+	if err := x.Request.Validate(); err != nil {
+		x.Reject(http.StatusBadRequest, err.Error())
+		return false
+	}
+	return x.Inspect == nil || x.Inspect()
 }
 
 // Reject makes the Refusal a problem, for the cause in detail.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/headgate-go/headgate"
 	"github.com/headgate-go/headgate/internal/header"
+	"github.com/headgate-go/headgate/internal/observe"
 )
 
 // The problem types that the IETF's RateLimit draft registers.
@@ -54,6 +55,9 @@ func (f Refusal) Render(h header.Fields) (status int, body []byte) {
 	origin := header.Get(f.request.Header, "Origin")
 	if origin != "" && rules.AllowOrigin(h, origin) {
 		expose(h, rules.exposedNames())
+	}
+	if f.request.ID != "" {
+		h.Set(observe.RequestIDHeader, f.request.ID)
 	}
 	if f.decision != nil {
 		rules.SetRateLimitHeaders(h, f.decision)

@@ -92,6 +92,8 @@ type Request struct {
 	TLS    bool
 	// HasBody means a Content-Length above zero, or a body of unknown length.
 	HasBody bool
+	// ID, if set, is the request's name in the access log. A refusal tells it to the client.
+	ID string
 
 	// One pass over the header's names spares most look-ups. nameLengths has a
 	// bit for the length of each.

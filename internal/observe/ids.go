@@ -7,12 +7,12 @@ import (
 	"strings"
 )
 
-// appendRandomID appends 32 hexadecimal digits, as nginx's $request_id has.
-func appendRandomID(b []byte) []byte {
+// randomID returns 32 hexadecimal digits, as nginx's $request_id has.
+func randomID() string {
 	var id [16]byte
 	binary.LittleEndian.PutUint64(id[:8], rand.Uint64())
 	binary.LittleEndian.PutUint64(id[8:], rand.Uint64())
-	return hex.AppendEncode(b, id[:])
+	return hex.EncodeToString(id[:])
 }
 
 // traceIDOf returns the trace id in a W3C traceparent, or "".

@@ -4,6 +4,7 @@
 package observe
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/headgate-go/headgate/internal/header"
@@ -19,17 +20,35 @@ type Observer struct {
 	// Trace is called when a request begins, with its header, which may be nil. It
 	// sets the Record's TraceID, and its Span if the request is sampled.
 	Trace func(*Record, header.Fields)
+
+	// redactor is that of the policy in force.
+	redactor atomic.Pointer[Redactor]
+}
+
+// Holder is embedded in a Gate, so that fronts reach its Observer without that being exported.
+type Holder struct{ held *Observer }
+
+// Hold returns a Holder of o, which may be nil.
+func Hold(o *Observer) Holder { return Holder{o} }
+
+func (h Holder) observer() *Observer { return h.held }
+
+// Of returns a Gate's Observer, or nil.
+func Of(gate interface{ observer() *Observer }) *Observer { return gate.observer() }
+
+// Follow returns the Redactor of a policy that is about to come into force. If o is
+// nil, so is the Redactor.
+func (o *Observer) Follow(p *policy.Policy) *Redactor {
+	if o == nil {
+		return nil
+	}
+	x := newRedactor(p)
+	o.redactor.Store(x)
+	return x
 }
 
 // Span is a request's part of a trace.
 type Span interface{ End(*Record) }
-
-// Carrier is implemented by the Attributes of a request that came with a header.
-type Carrier interface {
-	// Carried returns the header that holds the request's id and trace context. What
-	// is set in it goes on to the backend, if the front forwards requests.
-	Carried() header.Fields
-}
 
 // RequestIDHeader is the header in which proxies pass on a request's id.
 const RequestIDHeader = "X-Request-Id"
@@ -74,8 +93,8 @@ type Record struct {
 	Reason limit.Reason
 	Limit  string
 	Class  policy.Class
-	// Group is the shedding group, and HotKeyRule the hot-key rule, that matched.
-	Group, HotKeyRule string
+	// These name the other rules that matched.
+	Group, Upstream, HotKeyRule string
 	// Cached means that the answer was another request's, and Degraded that a limit
 	// was decided without its store.
 	Cached, Degraded, Preflight bool
@@ -108,7 +127,7 @@ type Limit struct {
 	// Stated means that the request gave its amount in advance.
 	Stated bool
 	// Rate is set if it came from the caller's plan.
-	Rate string
+	Rate limit.Rate
 }
 
 // Reset starts the record of another request.
@@ -117,11 +136,12 @@ func (r *Record) Reset() {
 	r.RequestID, r.TraceID = r.RequestID[:0], r.TraceID[:0]
 	r.Method, r.Host, r.Path, r.Command = r.Method[:0], r.Host[:0], r.Path[:0], r.Command[:0]
 	r.Decision, r.Reason, r.Limit = Canceled, "", ""
-	r.Group, r.HotKeyRule = "", ""
+	r.Group, r.Upstream, r.HotKeyRule = "", "", ""
 	r.Cached, r.Degraded, r.Preflight, r.Unsettled = false, false, false, false
 	r.Status, r.Bytes, r.Rows = 0, 0, 0
 	r.Waits = [waits]time.Duration{}
 	r.Limits = r.Limits[:0]
+	r.Class = policy.Normal
 	r.Span = nil
 }
 
@@ -140,12 +160,22 @@ func (r *Record) Waited(w Wait, since time.Duration) {
 	}
 }
 
-// Begin starts r's span, and gives the request an id if it has a header without one.
-func (o *Observer) Begin(r *Record, h header.Fields) {
-	if o.Log != nil && h != nil && header.Get(h, RequestIDHeader) == "" {
-		r.RequestID = appendRandomID(r.RequestID[:0])
-		h.Set(RequestIDHeader, string(r.RequestID))
+// RequestID returns the id in a request's header, and first puts one there if it has
+// none. Without an access log, or if o is nil, it does nothing and returns "".
+func (o *Observer) RequestID(h header.Fields) string {
+	if o == nil || o.Log == nil {
+		return ""
 	}
+	id := header.Get(h, RequestIDHeader)
+	if id == "" {
+		id = randomID()
+		h.Set(RequestIDHeader, id)
+	}
+	return id
+}
+
+// Begin starts r's span. The request's header may be nil.
+func (o *Observer) Begin(r *Record, h header.Fields) {
 	if o.Trace != nil {
 		o.Trace(r, h)
 	} else if h != nil {
@@ -163,4 +193,19 @@ func (o *Observer) End(r *Record) {
 	if o.Log != nil {
 		o.Log(r)
 	}
+}
+
+// Refuse records a request that was answered before any rule saw it. It says nothing
+// of the path, which may be too malformed to mask. If o is nil, it does nothing.
+func (o *Observer) Refuse(method string, h header.Fields, status int) {
+	if o == nil {
+		return
+	}
+	var r Record
+	r.Reset()
+	o.redactor.Load().Describe(&r, policy.Map{"method": method}, h)
+	o.Begin(&r, h)
+	r.Decision = Refused
+	r.Status = status
+	o.End(&r)
 }

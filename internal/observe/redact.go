@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/limit"
 	"github.com/headgate-go/headgate/policy"
 )
@@ -30,13 +31,16 @@ type capture struct{ pattern, name string }
 
 var captureName = regexp.MustCompile(`\{([\w-]+)\}`)
 
-// NewRedactor returns the Redactor for p.
-func NewRedactor(p *policy.Policy) *Redactor {
+func newRedactor(p *policy.Policy) *Redactor {
 	spec, keys := p.Spec(), p.KeyAttributes()
+	for _, lookup := range spec.Lookups {
+		keys = append(keys, lookup.Key)
+	}
 	x := &Redactor{
 		hidesHost:      slices.Contains(keys, "host") || slices.Contains(keys, "header.host"),
 		hidesRequestID: slices.Contains(keys, "header.x-request-id"),
-		hidesPath:      spec.Shedding != nil && slices.Contains(spec.Shedding.Caller, "path"),
+		hidesPath: spec.Shedding != nil && slices.Contains(spec.Shedding.Caller, "path") ||
+			slices.ContainsFunc(spec.Lookups, func(l policy.Lookup) bool { return l.Key == "path" }),
 	}
 	var finder policy.Spec
 	for _, pattern := range p.CapturingPaths() {
@@ -57,9 +61,8 @@ func NewRedactor(p *policy.Policy) *Redactor {
 	return x
 }
 
-// Describe fills in what r may say of a request. pathIsKey means that a limit on
-// this request is keyed on its whole path.
-func (x *Redactor) Describe(r *Record, a policy.Attributes, requestID string, pathIsKey bool) {
+// Describe fills in what r may say of a request. Its header may be nil.
+func (x *Redactor) Describe(r *Record, a policy.Attributes, h header.Fields) {
 	read := func(name string) string {
 		value, _ := a.Attribute(name)
 		return value
@@ -70,9 +73,16 @@ func (x *Redactor) Describe(r *Record, a policy.Attributes, requestID string, pa
 		r.Host = appendPrintable(r.Host, read("host"), maxText)
 	}
 	if !x.hidesRequestID {
-		r.RequestID = appendPrintable(r.RequestID, requestID, maxText)
+		var id string
+		if h != nil {
+			id = header.Get(h, RequestIDHeader)
+		}
+		if id == "" {
+			id = read("header.x-request-id")
+		}
+		r.RequestID = appendPrintable(r.RequestID, id, maxText)
 	}
-	if !x.hidesPath && !pathIsKey {
+	if !x.hidesPath {
 		r.Path = appendPrintable(r.Path, x.mask(r, a, read("path")), maxPath)
 	}
 }

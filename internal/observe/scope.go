@@ -37,9 +37,11 @@ func Scope(spec *policy.Spec, l *policy.Limit) string {
 		Key          []string          `json:",omitempty"`
 		Exempt       []bool            `json:",omitempty"`
 		Costs        []policy.Cost     `json:",omitempty"`
+		IgnoreCase   bool              `json:",omitempty"`
+		RateFrom     string            `json:",omitempty"`
 		OnMissingKey policy.MissingKey
 		Unit         string
-	}{conditions, priorities, l.Key, exempt, costs, l.OnMissingKey, l.Unit})
+	}{conditions, priorities, l.Key, exempt, costs, l.IgnoreCase, l.RateFrom, l.OnMissingKey, l.Unit})
 }
 
 func digest[T any](value T) string {

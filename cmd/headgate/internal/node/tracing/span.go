@@ -53,6 +53,7 @@ func (s requestSpan) End(r *observe.Record) {
 	text("headgate.reason", string(r.Reason))
 	text("headgate.limit", r.Limit)
 	text("headgate.class", r.Class.String())
+	text("headgate.upstream", r.Upstream)
 	flag("headgate.cached", r.Cached)
 	flag("headgate.degraded", r.Degraded)
 	if r.Status != 0 {

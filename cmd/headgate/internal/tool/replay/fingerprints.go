@@ -47,6 +47,9 @@ func followLog(l *policy.Limit, scope string) {
 	l.Unless = nil
 	l.Key = []string{fingerprintOf + scope}
 	l.OnMissingKey = policy.MissingSkip
+	if l.RateFrom != "" {
+		l.RateFrom = rateOf + scope
+	}
 	l.Overrides = slices.Clone(l.Overrides)
 	for i := range l.Overrides {
 		l.Overrides[i].Match = policy.Match{overrideOf + scope: {strconv.Itoa(i + 1)}}
@@ -56,13 +59,13 @@ func followLog(l *policy.Limit, scope string) {
 
 // lenderOf returns the scope of a logged limit that has l's key and no conditions, or "".
 func (t *logSet) lenderOf(spec *policy.Spec, limits []policy.Limit, scopes []string, l *policy.Limit) string {
-	plain := policy.Limit{Key: l.Key, OnMissingKey: policy.MissingSkip, Unit: policy.Requests}
+	plain := policy.Limit{Key: l.Key, IgnoreCase: l.IgnoreCase, OnMissingKey: policy.MissingSkip, Unit: policy.Requests}
 	if scope := observe.Scope(spec, &plain); t.scopes[scope] {
 		return scope
 	}
 	for i, other := range limits {
 		exempts := slices.ContainsFunc(other.Overrides, func(o policy.Override) bool { return o.Unlimited })
-		sameKey := slices.Equal(other.Key, l.Key) && other.OnMissingKey == policy.MissingSkip
+		sameKey := slices.Equal(other.Key, l.Key) && other.IgnoreCase == l.IgnoreCase && other.OnMissingKey == policy.MissingSkip
 		if t.scopes[scopes[i]] && sameKey && len(other.Match) == 0 && len(other.Unless) == 0 && !exempts {
 			return scopes[i]
 		}
