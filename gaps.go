@@ -11,7 +11,7 @@ import (
 
 // Gap is a way in which a limit that looks right is not being enforced.
 type Gap struct {
-	// Cause is key_missing, unit_not_reported or no_settlement.
+	// Cause is key_missing, unit_not_reported, no_settlement or body_not_sent.
 	Cause string
 	// Detail says what is wrong, and what follows from it.
 	Detail string
@@ -29,6 +29,7 @@ const (
 type gaps struct {
 	key     [fronts]evidence
 	report  evidence
+	end     evidence
 	gateway atomic.Bool // a gateway asked, and the limit needs settlement
 }
 
@@ -84,6 +85,14 @@ func (r *limitRule) gatewayGap() Gap {
 	return Gap{"no_settlement", "a gateway does not say how its requests end, so " + effect}
 }
 
+func (r *limitRule) endGap() Gap {
+	effect := "what a response reports after its header is not charged"
+	if r.counts == slots {
+		effect = "a slot is freed when a response begins"
+	}
+	return Gap{"body_not_sent", "Envoy does not send the responses' bodies that are asked for, so " + effect + "; set allow_mode_override"}
+}
+
 func (r *limitRule) listGaps() (list []Gap) {
 	if r.Mode == policy.Off {
 		return nil
@@ -95,6 +104,9 @@ func (r *limitRule) listGaps() (list []Gap) {
 	}
 	if r.gaps.report.lacking() {
 		list = append(list, r.reportGap())
+	}
+	if r.gaps.end.lacking() {
+		list = append(list, r.endGap())
 	}
 	if r.gaps.gateway.Load() {
 		list = append(list, r.gatewayGap())
@@ -139,6 +151,15 @@ func (g *Gate) noteReport(p *pricing, r *limitRule, reported bool, u *Usage) {
 func (g *Gate) noteReported(r *limitRule) {
 	if r.gaps.report.succeed() {
 		g.options.Logger.Info("a request has reported the limit's unit, so it is enforced", "limit", r.Name)
+	}
+}
+
+func (g *Gate) noteEnd(r *limitRule, seen bool) {
+	switch {
+	case seen && r.gaps.end.succeed():
+		g.options.Logger.Info("the end of a response has been seen, so the limit is enforced", "limit", r.Name)
+	case !seen && r.gaps.end.miss():
+		g.warnOfGap(r, r.endGap())
 	}
 }
 

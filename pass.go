@@ -91,6 +91,42 @@ func (p Pass) Holds() bool { return p.has(concurrent) }
 // CountsStatus reports whether a limit with count_status waits for the request's status.
 func (p Pass) CountsStatus() bool { return p.has(countsStatus) }
 
+// HoldsPlace reports whether the request has a place in a shedder.
+func (p Pass) HoldsPlace() bool {
+	c := p.lock()
+	if c == nil {
+		return false
+	}
+	defer c.mu.Unlock()
+	return c.place != shed.Place{}
+}
+
+// PricesTransfer reports whether a limit will charge for the request's bytes or time.
+func (p Pass) PricesTransfer() bool {
+	c := p.lock()
+	if c == nil {
+		return false
+	}
+	defer c.mu.Unlock()
+	return c.has(measured) && (c.pricing.Price.PerKiB > 0 || c.pricing.Price.PerMS > 0)
+}
+
+// SawEnd is for a front that must ask a gateway for the end of a response. It says,
+// before Done, whether the gateway heeded that. If it keeps failing to, the limits
+// that depend on the end have a [Gap].
+func (p Pass) SawEnd(seen bool) {
+	c := p.lock()
+	if c == nil {
+		return
+	}
+	defer c.mu.Unlock()
+	for i := range c.limits {
+		if rule := c.limits[i].rule; rule.is(measured | concurrent) {
+			c.gate.noteEnd(rule, seen)
+		}
+	}
+}
+
 func (p Pass) has(kinds limitKinds) bool {
 	c := p.lock()
 	if c == nil {

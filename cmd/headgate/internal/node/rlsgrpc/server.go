@@ -3,7 +3,8 @@
 // envoyproxy/ratelimit's rules.
 //
 // call.go has the messages and their bounds. server.go has the gRPC server, with
-// health checks, reflection, the bearer token and a bound on calls in flight.
+// health checks, reflection, the bearer token and a bound on calls in flight. It
+// also carries the external processor, which shares the listener.
 // The package decides nothing, and does not speak the protocol's version 2.
 package rlsgrpc
 
@@ -19,6 +20,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	extprocpb "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
 	rlspb "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -26,10 +28,10 @@ import (
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/headgate-go/headgate/internal/httprules"
 )
@@ -54,10 +56,6 @@ const (
 	minPingInterval = 500 * time.Millisecond
 )
 
-// healthNames are the services that health checks may ask for. "ratelimit" is
-// the name that envoyproxy/ratelimit uses.
-var healthNames = []string{"", "ratelimit", rlspb.RateLimitService_ServiceDesc.ServiceName}
-
 // Service decides calls. It checks them with Validate.
 type Service = rlspb.RateLimitServiceServer
 
@@ -72,6 +70,11 @@ type Options struct {
 	// MaxConnectionAgeGrace is how long their calls may then take to finish.
 	MaxConnectionAge, MaxConnectionAgeGrace time.Duration
 	Logger                                  *slog.Logger
+
+	// Processor, if set, is served too. It bounds its own streams, which last as long
+	// as the requests that they describe. MaxProcessorBytes bounds one of their messages.
+	Processor         extprocpb.ExternalProcessorServer
+	MaxProcessorBytes int
 }
 
 // Server is a gRPC server with the rate limit service, health and reflection.
@@ -80,6 +83,8 @@ type Server struct {
 	health *health.Server
 	log    *slog.Logger
 	token  string
+	// healthNames are the services that health checks may ask for.
+	healthNames []string
 
 	maxCalls int64
 	calls    atomic.Int64
@@ -89,27 +94,30 @@ type Server struct {
 // called even if Serve never is.
 func NewServer(service Service, o Options) *Server {
 	s := &Server{health: health.NewServer(), log: cmp.Or(o.Logger, slog.Default()), token: o.Token, maxCalls: int64(o.MaxCalls)}
+	s.healthNames = []string{"", "ratelimit", rlspb.RateLimitService_ServiceDesc.ServiceName} // The second is envoyproxy/ratelimit's.
 	options := []grpc.ServerOption{
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(window),
-		grpc.MaxRecvMsgSize(MaxCallBytes),
+		grpc.MaxRecvMsgSize(max(MaxCallBytes, o.MaxProcessorBytes)),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionAge: o.MaxConnectionAge, MaxConnectionAgeGrace: o.MaxConnectionAgeGrace}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: minPingInterval, PermitWithoutStream: true}),
 		grpc.UnaryInterceptor(s.interceptCall),
 		grpc.StreamInterceptor(s.interceptStream),
-	}
-	if o.MaxCalls > 0 {
-		options = append(options, grpc.InTapHandle(s.countCall))
+		grpc.InTapHandle(s.screen),
 	}
 	if o.TLS != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(o.TLS)))
 	}
 	s.grpc = grpc.NewServer(options...)
 	rlspb.RegisterRateLimitServiceServer(s.grpc, service)
+	if o.Processor != nil {
+		extprocpb.RegisterExternalProcessorServer(s.grpc, o.Processor)
+		s.healthNames = append(s.healthNames, extprocpb.ExternalProcessor_ServiceDesc.ServiceName)
+	}
 	healthpb.RegisterHealthServer(s.grpc, s.health)
 	reflection.Register(s.grpc)
 	s.SetHealthy(true)
@@ -122,7 +130,7 @@ func (s *Server) SetHealthy(healthy bool) {
 	if healthy {
 		state = healthpb.HealthCheckResponse_SERVING
 	}
-	for _, name := range healthNames {
+	for _, name := range s.healthNames {
 		s.health.SetServingStatus(name, state)
 	}
 }
@@ -150,8 +158,14 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// countCall runs before gRPC spends a goroutine on a call, or waits for its message.
-func (s *Server) countCall(ctx context.Context, _ *tap.Info) (context.Context, error) {
+// screen runs before gRPC spends a goroutine on a call, or waits for its message.
+func (s *Server) screen(ctx context.Context, info *tap.Info) (context.Context, error) {
+	if !s.isAuthorized(info) {
+		return ctx, status.Error(codes.Unauthenticated, `the call needs the metadata "authorization: Bearer TOKEN" with this server's token`)
+	}
+	if s.maxCalls == 0 || info.FullMethodName == extprocpb.ExternalProcessor_Process_FullMethodName {
+		return ctx, nil
+	}
 	if s.calls.Add(1) > s.maxCalls {
 		s.calls.Add(-1)
 		return ctx, status.Error(codes.Unavailable, "this node has too many calls in flight")
@@ -160,34 +174,32 @@ func (s *Server) countCall(ctx context.Context, _ *tap.Info) (context.Context, e
 	return ctx, nil
 }
 
-func (s *Server) interceptCall(ctx context.Context, call any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (_ any, err error) {
-	if err := s.authorize(ctx, info.FullMethod); err != nil {
-		return nil, err
+func (s *Server) isAuthorized(info *tap.Info) bool {
+	if s.token == "" || strings.HasPrefix(info.FullMethodName, "/grpc.health.v1.Health/") {
+		return true
 	}
-	// Unlike net/http, gRPC lets one call's panic end the process.
-	defer func() {
-		if p := recover(); p != nil {
-			s.log.Error("a rate limit call panicked", "panic", p, "stack", string(debug.Stack()))
-			err = status.Error(codes.Internal, "internal error; see the server's log")
-		}
-	}()
+	values := info.Header["authorization"]
+	return len(values) == 1 && httprules.HasBearer(values[0], s.token)
+}
+
+func (s *Server) interceptCall(ctx context.Context, call any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (_ any, err error) {
+	// gRPC has one bound for all services, and the processor's is higher.
+	if r, ok := call.(*Request); ok && proto.Size(r) > MaxCallBytes {
+		return nil, status.Errorf(codes.ResourceExhausted, "the call is larger than %d bytes", MaxCallBytes)
+	}
+	defer s.recoverCall(&err)
 	return next(ctx, call)
 }
 
-func (s *Server) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
-	if err := s.authorize(stream.Context(), info.FullMethod); err != nil {
-		return err
-	}
+func (s *Server) interceptStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) (err error) {
+	defer s.recoverCall(&err)
 	return next(service, stream)
 }
 
-func (s *Server) authorize(ctx context.Context, method string) error {
-	if s.token == "" || strings.HasPrefix(method, "/grpc.health.v1.Health/") {
-		return nil
+// recoverCall is needed because gRPC, unlike net/http, lets one call's panic end the process.
+func (s *Server) recoverCall(err *error) {
+	if p := recover(); p != nil {
+		s.log.Error("a gRPC call panicked", "panic", p, "stack", string(debug.Stack()))
+		*err = status.Error(codes.Internal, "internal error; see the server's log")
 	}
-	values := metadata.ValueFromIncomingContext(ctx, "authorization")
-	if len(values) == 1 && httprules.HasBearer(values[0], s.token) {
-		return nil
-	}
-	return status.Error(codes.Unauthenticated, `the call needs the metadata "authorization: Bearer TOKEN" with this server's token`)
 }

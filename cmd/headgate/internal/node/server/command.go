@@ -34,7 +34,7 @@ type Command struct {
 
 // Help is shown by --help.
 func (*Command) Help() string {
-	return `Serves the decision API, Envoy's rate limit service and the admin pages; with --upstream, a reverse proxy too. ` +
+	return `Serves the decision API, Envoy's rate limit service and external processor, and the admin pages; with --upstream, a reverse proxy too. ` +
 		`Limits are kept in memory, or with --redis shared by all nodes. For example:
 
     headgate serve --policy policy.yaml --upstream http://127.0.0.1:3000`
@@ -65,12 +65,13 @@ type Config struct {
 	UpstreamTimeout time.Duration `default:"60s" env:"HEADGATE_UPSTREAM_TIMEOUT" group:"Reverse proxy" help:"How long the upstream may take to start its response before the client gets 504."`
 	UpstreamGrace   time.Duration `default:"30s" env:"HEADGATE_UPSTREAM_GRACE" group:"Reverse proxy" help:"The longest that the upstream may work on a request whose client has left or that has timed out, while it holds a concurrency slot, may report usage or has no status yet for count_status. Once its response has begun it gets at most 4s. Other requests are cancelled at once."`
 
-	APIListen     string        `default:"127.0.0.1:8081" env:"HEADGATE_API_LISTEN" group:"Listeners" help:"Address of the decision API and forward auth, or off."`
-	GRPCListen    string        `default:"127.0.0.1:8082" env:"HEADGATE_GRPC_LISTEN" group:"Listeners" help:"Address of Envoy's rate limit service, or off."`
-	AdminListen   string        `default:"127.0.0.1:9090" env:"HEADGATE_ADMIN_LISTEN" group:"Listeners" help:"Address of health checks, metrics, the dashboard and the admin API, or off."`
-	ClientTimeout time.Duration `default:"60s" env:"HEADGATE_CLIENT_TIMEOUT" group:"Listeners" help:"How long an HTTP client may stall while it sends a request or takes a response."`
-	MaxRequests   int           `default:"10000" env:"HEADGATE_MAX_REQUESTS" group:"Listeners" help:"The most requests in flight on each listener, besides WebSockets and event streams; more get 503. 0 is no bound."`
-	APIToken      string        `env:"HEADGATE_API_TOKEN" placeholder:"TOKEN" group:"Listeners" help:"Bearer token that the decision API and the gRPC service require."`
+	APIListen      string        `default:"127.0.0.1:8081" env:"HEADGATE_API_LISTEN" group:"Listeners" help:"Address of the decision API and forward auth, or off."`
+	GRPCListen     string        `default:"127.0.0.1:8082" env:"HEADGATE_GRPC_LISTEN" group:"Listeners" help:"Address of Envoy's rate limit service and external processor, or off."`
+	ExtProcTimeout time.Duration `default:"30s" env:"HEADGATE_EXT_PROC_TIMEOUT" group:"Listeners" help:"How long Envoy's ext_proc filter can be made to wait: its max_message_timeout, or else its message_timeout. Longer waits are denials."`
+	AdminListen    string        `default:"127.0.0.1:9090" env:"HEADGATE_ADMIN_LISTEN" group:"Listeners" help:"Address of health checks, metrics, the dashboard and the admin API, or off."`
+	ClientTimeout  time.Duration `default:"60s" env:"HEADGATE_CLIENT_TIMEOUT" group:"Listeners" help:"How long an HTTP client may stall while it sends a request or takes a response."`
+	MaxRequests    int           `default:"10000" env:"HEADGATE_MAX_REQUESTS" group:"Listeners" help:"The most requests in flight on each listener, besides WebSockets and event streams; more get 503. 0 is no bound."`
+	APIToken       string        `env:"HEADGATE_API_TOKEN" placeholder:"TOKEN" group:"Listeners" help:"Bearer token that the decision API and the gRPC service require."`
 
 	TLSCert            string   `env:"HEADGATE_TLS_CERT" placeholder:"FILE" group:"TLS" help:"PEM certificate chain; reloaded when it changes. Turns TLS on."`
 	TLSKey             string   `env:"HEADGATE_TLS_KEY" placeholder:"FILE" group:"TLS" help:"PEM private key."`
@@ -91,6 +92,8 @@ func (c *Config) check() error {
 		return errors.New("--upstream-timeout must be more than zero")
 	case c.ClientTimeout <= 0:
 		return errors.New("--client-timeout must be more than zero")
+	case c.ExtProcTimeout < time.Millisecond && !isOff(c.GRPCListen):
+		return errors.New("--ext-proc-timeout must be at least 1ms")
 	case c.MaxRequests < 0:
 		return errors.New("--max-requests cannot be negative")
 	case c.APIToken != "" && strings.TrimSpace(c.APIToken) == "":

@@ -14,6 +14,7 @@ import (
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/admin"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/api"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/auth"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/front/extproc"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/proxy"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/rls"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node"
@@ -115,7 +116,11 @@ func (s *Server) serve() error {
 	}
 	if grpcListener != nil {
 		s.warnIfOpen(grpcListener)
-		options := rlsgrpc.Options{TLS: grpcListener.tls, Token: token, MaxCalls: c.MaxRequests, Logger: s.log}
+		processor := extproc.New(s.gate, extproc.Options{Timeout: c.ExtProcTimeout, MaxBody: 16 << 20, MaxRequests: c.MaxRequests, Logger: s.log})
+		options := rlsgrpc.Options{
+			TLS: grpcListener.tls, Token: token, MaxCalls: c.MaxRequests, Logger: s.log,
+			Processor: processor, MaxProcessorBytes: processor.MaxMessageBytes(),
+		}
 		s.node.Serve(grpcListener.Listener, rlsgrpc.NewServer(rls.New(s.gate, s.log), options))
 	}
 	if adminListener != nil {

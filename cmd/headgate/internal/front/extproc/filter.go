@@ -1,0 +1,123 @@
+package extproc
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/peer"
+)
+
+const (
+	// inARow is how often a symptom must repeat to be blamed on the filter's
+	// configuration. A client that leaves can cause one of them.
+	inARow = 10
+	// retryBodiesAfter is how long an Envoy that sent no body is not asked for another.
+	retryBodiesAfter = 10 * time.Second
+	// maxEnvoys bounds how many of those are remembered.
+	maxEnvoys = 4096
+)
+
+// filterEvidence is what the streams so far say about how Envoy's filter is configured.
+type filterEvidence struct {
+	log *slog.Logger
+
+	// sendsBodies is set once any body has come.
+	sendsBodies                  atomic.Bool
+	cutOffWaits, missingRequests atomic.Int32
+	warned                       struct{ observing, address, body, end, waits, requests sync.Once }
+
+	mu sync.Mutex
+	// withoutBodies holds, by address, when an Envoy last forwarded a body that was asked for.
+	withoutBodies map[string]time.Time
+}
+
+func (f *filterEvidence) warn(once *sync.Once, problem, fix string) {
+	once.Do(func() { f.log.Warn("ext_proc: "+problem, "fix", fix) })
+}
+
+func (f *filterEvidence) noteObserving() {
+	f.warn(&f.warned.observing, "Envoy's filter is in observability mode, so requests are counted but nothing is enforced", "turn observability_mode off")
+}
+
+func (f *filterEvidence) noteNoAddress() {
+	f.warn(&f.warned.address, "Envoy does not say where a request came from, so it has no ip", "add source.address to the filter's request_attributes")
+}
+
+func (f *filterEvidence) noteBody() {
+	if !f.sendsBodies.Load() {
+		f.sendsBodies.Store(true)
+	}
+}
+
+// noteEndMissing records that Envoy sent nothing of a response's body that was asked for.
+func (f *filterEvidence) noteEndMissing() {
+	if !f.sendsBodies.Load() {
+		f.warn(&f.warned.end, "Envoy sent no body of a response whose end a rule needs, unless its client left", "set allow_mode_override")
+	}
+}
+
+// noteLongWait records whether the stream was closed during a wait for which more time was asked.
+func (f *filterEvidence) noteLongWait(cutOff bool) {
+	if countInARow(&f.cutOffWaits, cutOff) {
+		f.warn(&f.warned.waits, "Envoy keeps closing the streams of requests that wait, and may be letting them pass",
+			"set the filter's max_message_timeout, or its message_timeout, to at least --ext-proc-timeout")
+	}
+}
+
+// noteRequest records whether a stream began with a request's headers. That of
+// a reply which Envoy makes before the request reaches the filter does not.
+func (f *filterEvidence) noteRequest(hasHeaders bool) {
+	if countInARow(&f.missingRequests, !hasHeaders) {
+		f.warn(&f.warned.requests, "Envoy keeps sending streams without a request's headers, which enforce nothing", "set request_header_mode to SEND")
+	}
+}
+
+// countInARow reports whether a symptom has just been seen inARow times.
+func countInARow(count *atomic.Int32, seen bool) bool {
+	if seen {
+		return count.Add(1) == inARow
+	}
+	if count.Load() != 0 {
+		count.Store(0)
+	}
+	return false
+}
+
+// noteBodyMissing records that the Envoy of stream forwarded a request without
+// showing its body, and so before it was admitted.
+func (f *filterEvidence) noteBodyMissing(stream context.Context) {
+	f.warn(&f.warned.body, "Envoy forwarded a request without sending the body that a rule reads", "set allow_mode_override")
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.withoutBodies == nil || len(f.withoutBodies) >= maxEnvoys {
+		f.withoutBodies = map[string]time.Time{}
+	}
+	f.withoutBodies[envoyHost(stream)] = time.Now()
+}
+
+// ignoresOverrides reports whether the Envoy of stream has lately done that.
+func (f *filterEvidence) ignoresOverrides(stream context.Context) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.withoutBodies) == 0 {
+		return false
+	}
+	return time.Since(f.withoutBodies[envoyHost(stream)]) < retryBodiesAfter
+}
+
+// envoyAddress returns the other end of a stream's connection.
+func envoyAddress(stream context.Context) string {
+	if p, ok := peer.FromContext(stream); ok {
+		return p.Addr.String()
+	}
+	return ""
+}
+
+func envoyHost(stream context.Context) string {
+	host, _, _ := net.SplitHostPort(envoyAddress(stream))
+	return host
+}

@@ -1,0 +1,169 @@
+package extproc
+
+import (
+	"cmp"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	extprocpb "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/headgate-go/headgate/internal/header"
+	"github.com/headgate-go/headgate/internal/httprules"
+)
+
+// requestState is what a call knows of its request.
+type requestState struct {
+	// fields is the header as the rules read and edit it, and inEnvoy as Envoy has it.
+	fields, inEnvoy header.Map
+	// length is the Content-Length, or -1.
+	length int64
+	// asked is the mode in which the body was asked for.
+	asked bodyMode
+	body  requestBody
+}
+
+func (c *call) onRequestHeaders(m *extprocpb.HttpHeaders, attributes map[string]*structpb.Struct) {
+	c.processor.filter.noteRequest(true)
+	if c.observing {
+		c.processor.filter.noteObserving()
+	}
+	wellFormed := c.describe(m, attributes)
+	switch {
+	case !wellFormed:
+		c.refuse(c.x.Request.Problem(http.StatusBadRequest, "the request target is malformed"))
+	case c.overBound:
+		c.refuse(c.x.Request.Problem(http.StatusServiceUnavailable, tooManyRequests))
+	case c.admit():
+		c.watchUpload()
+		c.continueRequest()
+	}
+}
+
+// describe fills in the exchange, and reports whether its target could be parsed.
+func (c *call) describe(m *extprocpb.HttpHeaders, attributes map[string]*structpb.Struct) bool {
+	h, pseudo := c.readFields(m.GetHeaders())
+	rules := c.processor.front.Rules()
+	peer := c.peer(rules, attributes, h)
+	c.request = requestState{
+		fields:  h,
+		inEnvoy: maps.Clone(h),
+		length:  httprules.ContentLength(h),
+	}
+	// What follows such a header is no body, but a WebSocket or the like.
+	isTunnel := pseudo.method == http.MethodConnect || pseudo.method == http.MethodGet && c.request.length < 0 && header.Has(h, "Upgrade")
+	target, err := url.ParseRequestURI(cmp.Or(pseudo.path, "/")) // CONNECT has no path.
+	if err != nil {
+		target = new(url.URL)
+	}
+	c.x.Front = c.processor.front
+	c.x.Request = httprules.Request{
+		Rules:   rules,
+		Method:  pseudo.method,
+		Host:    cmp.Or(pseudo.authority, header.Get(h, "Host")),
+		Target:  pseudo.path,
+		URL:     target,
+		Header:  h,
+		Peer:    peer,
+		TLS:     pseudo.scheme == "https",
+		HasBody: !m.GetEndOfStream() && c.request.length != 0 && !isTunnel,
+	}
+	return err == nil
+}
+
+// peer returns the other end of the client's connection, from which the rules go on
+// as they do in the proxy. Only Envoy's attribute can say it. Without that, Envoy itself is the
+// peer if it is a trusted proxy. Otherwise there is none, as all clients would share Envoy's address.
+func (c *call) peer(rules *httprules.Rules, attributes map[string]*structpb.Struct, h header.Map) string {
+	for _, ofFilter := range attributes {
+		if source := ofFilter.GetFields()["source.address"].GetStringValue(); source != "" {
+			dropEnvoysHop(h, source)
+			return source
+		}
+	}
+	if envoy := envoyAddress(c.stream.Context()); rules.Trusts(envoy) {
+		return envoy
+	}
+	c.processor.filter.noteNoAddress()
+	return ""
+}
+
+// dropEnvoysHop takes source off the end of X-Forwarded-For, where Envoy has put it.
+// It would look like the claim of a proxy that nobody trusts.
+func dropEnvoysHop(h header.Map, source string) {
+	const name = "X-Forwarded-For"
+	lines := h[name]
+	host, _, err := net.SplitHostPort(source)
+	if len(lines) != 1 || err != nil { // Envoy joins the lines.
+		return
+	}
+	comma := strings.LastIndexByte(lines[0], ',')
+	switch {
+	case strings.TrimSpace(lines[0][comma+1:]) != host:
+	case comma < 0:
+		delete(h, name)
+	default:
+		lines[0] = lines[0][:comma]
+	}
+}
+
+// admit reports whether the request goes to the backend. If not, it has been answered.
+func (c *call) admit() bool {
+	x := &c.x
+	if !c.decide() {
+		c.refuse(x.Refusal())
+		return false
+	}
+	x.Start(c.stream.Context())
+	c.stage = admitted
+	if x.IsShared() {
+		c.answerFromCache()
+		return false
+	}
+	c.response.fill.lead(x)
+	return true
+}
+
+func (c *call) refuse(refusal httprules.Refusal) {
+	h := header.Map{}
+	status, body := refusal.Render(h)
+	c.answer(status, h, body, cmp.Or(string(c.x.Decision.Reason), "refused"))
+}
+
+func (c *call) answerFromCache() {
+	x := &c.x
+	isHead := x.Request.Method == http.MethodHead
+	if isHead {
+		// Envoy takes Content-Length from the body that it is given, and sends a HEAD none of it.
+		x.Request.Method = http.MethodGet
+	}
+	h := header.Map{}
+	status, body := x.SharedAnswer(h)
+	x.ResponseHeader(status, h)
+	if !isHead {
+		x.Body(body)
+	}
+	x.End(h, status, false)
+	c.answer(status, h, body, "shared")
+}
+
+// continueRequest answers the request's headers.
+func (c *call) continueRequest() {
+	c.send(&reply{
+		Response:     &extprocpb.ProcessingResponse_RequestHeaders{RequestHeaders: &extprocpb.HeadersResponse{Response: withHeaders(c.requestEdits())}},
+		ModeOverride: modeOverride(c.request.asked, noBody, false),
+	})
+}
+
+// requestEdits returns the changes to the request's header that Envoy has not yet been sent.
+func (c *call) requestEdits() *extprocpb.HeaderMutation {
+	r := &c.request
+	edits := c.mutation(r.inEnvoy, r.fields)
+	if edits != nil {
+		r.inEnvoy = maps.Clone(r.fields)
+	}
+	return edits
+}

@@ -1,0 +1,67 @@
+package extproc
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+)
+
+// extendAfter is when Envoy is asked for more time: half of its default message_timeout.
+const extendAfter = 100 * time.Millisecond
+
+// decisionContext bounds the wait for one decision. Unlike context.WithTimeout's, its
+// deadline is void once the decision is made, because a hot key's fill lives on in it.
+type decisionContext struct {
+	context.Context
+	call     *call
+	deadline time.Time
+	cancel   context.CancelFunc
+
+	// mu keeps the timer from sending while the call's goroutine does.
+	mu                sync.Mutex
+	timer             *time.Timer
+	extended, decided bool
+}
+
+// decide admits the request in time for the answer to reach Envoy, which on a timeout
+// would let the request pass, or fail it. A fifth of the time is left for the answer.
+func (c *call) decide() (allowed bool) {
+	timeout := c.processor.options.Timeout
+	d := &decisionContext{call: c, deadline: time.Now().Add(timeout - timeout/5)}
+	d.Context, d.cancel = context.WithCancel(c.stream.Context()) // It ends with the stream at the latest.
+	d.mu.Lock()
+	d.timer = time.AfterFunc(min(extendAfter, timeout/2), d.onTimer)
+	d.mu.Unlock()
+	defer d.finish()
+	return c.x.Admit(d)
+}
+
+// Deadline implements context.Context.
+func (d *decisionContext) Deadline() (time.Time, bool) { return d.deadline, true }
+
+// onTimer first asks for more time, which Envoy grants once for each message, and then ends the wait.
+func (d *decisionContext) onTimer() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case d.decided:
+	case d.extended:
+		d.cancel()
+	default:
+		d.extended = true
+		d.call.send(&reply{OverrideMessageTimeout: durationpb.New(d.call.processor.options.Timeout)})
+		d.timer.Reset(time.Until(d.deadline))
+	}
+}
+
+func (d *decisionContext) finish() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.decided = true
+	d.timer.Stop()
+	if d.extended {
+		d.call.processor.filter.noteLongWait(d.call.stream.Context().Err() != nil)
+	}
+}
