@@ -90,7 +90,7 @@ func (h *Handler) serve(ctx context.Context, w exchange.Writer, r *httprules.Req
 		switch {
 		case !read(&s.body):
 		case path == "/v1/check":
-			h.check(ctx, w, s)
+			h.check(ctx, w, r.Header, s)
 		default:
 			h.done(ctx, w, s)
 		}
@@ -113,12 +113,12 @@ type limitAnswer struct {
 	ResetAfterMS int64  `json:"reset_after_ms"`
 }
 
-func (h *Handler) check(ctx context.Context, w exchange.Writer, s *scratch) {
+func (h *Handler) check(ctx context.Context, w exchange.Writer, origin header.Fields, s *scratch) {
 	var call checkCall
 	if !s.readCall(w, &call, checkOptions) {
 		return
 	}
-	request := headgate.Request{Attributes: call.Attributes, Cost: call.Cost}
+	request := headgate.Request{Attributes: call.Attributes, Cost: call.Cost, Origin: origin}
 	ticket, d := h.gate.Issue(ctx, request, milliseconds(call.TTL))
 	answer := checkAnswer{
 		Allowed:      d.Allowed,

@@ -21,6 +21,7 @@ import (
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
 	"github.com/headgate-go/headgate/internal/nethttp"
+	"github.com/headgate-go/headgate/internal/observe"
 )
 
 // statusHeader carries a refusal's own status when deny_status replaces it.
@@ -52,6 +53,7 @@ func (h *Checker) Serve(ctx context.Context, w exchange.Writer, request *httprul
 	}
 	request.Rules = h.provider.For(h.gate.Policy())
 	if err := readOriginal(request); err != nil {
+		observe.Of(h.gate).Refuse(request.Method, request.Header, http.StatusBadRequest)
 		gateway.refuse(w, request.Problem(http.StatusBadRequest, err.Error()))
 		return
 	}
@@ -61,7 +63,7 @@ func (h *Checker) Serve(ctx context.Context, w exchange.Writer, request *httprul
 		ctx, cancel = httprules.AnswerWithin(ctx, gateway.timeout)
 		defer cancel()
 	}
-	d := &h.gate.Check(ctx, nil, headgate.Request{Attributes: request, Preflight: request.IsPreflight()})[0]
+	d := &h.gate.Check(ctx, nil, headgate.Request{Attributes: request, Preflight: request.IsPreflight(), Origin: request.Header})[0]
 	if !d.Allowed {
 		gateway.refuse(w, request.Denial(d))
 		return

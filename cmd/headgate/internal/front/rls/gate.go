@@ -9,12 +9,17 @@ package rls
 import (
 	"context"
 	"log/slog"
+	"net/textproto"
 	"sync"
 	"time"
 
+	"google.golang.org/grpc/metadata"
+
 	"github.com/headgate-go/headgate"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/rlsgrpc"
+	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
+	"github.com/headgate-go/headgate/internal/observe"
 )
 
 // New returns a service whose calls g decides. Each descriptor is one
@@ -60,6 +65,9 @@ func (s *gateService) ShouldRateLimit(ctx context.Context, r *rlsgrpc.Request) (
 			Preflight:  preflight,
 		})
 	}
+	if observe.Of(s.gate) != nil && len(x.requests) > 0 {
+		x.requests[0].Origin = originOf(ctx)
+	}
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
 		ctx, cancel = httprules.AnswerWithin(ctx, time.Until(deadline))
@@ -77,6 +85,16 @@ func (s *gateService) ShouldRateLimit(ctx context.Context, r *rlsgrpc.Request) (
 	}
 	response.ResponseHeadersToAdd = responseHeaders(s.provider.For(s.gate.Policy()), r, x.decisions)
 	return response, nil
+}
+
+// originOf returns a call's metadata, where Envoy puts its trace context, as a header.
+func originOf(ctx context.Context) header.Map {
+	sent, _ := metadata.FromIncomingContext(ctx)
+	origin := make(header.Map, len(sent))
+	for name, values := range sent {
+		origin[textproto.CanonicalMIMEHeaderKey(name)] = values
+	}
+	return origin
 }
 
 // cost states an addend as the amount of whatever unit a limit counts. Without
