@@ -130,6 +130,9 @@ func (c *call) admit(ctx context.Context, d *Decision) {
 	if c.read.Rule != nil {
 		c.read.Decided(d.Allowed, c.withinRates())
 	}
+	if d.Allowed && c.tokens != nil {
+		c.reserveInFull()
+	}
 	if !d.Allowed {
 		c.end()
 	} else if c.pricing.Price.PerMS > 0 && c.has(measured) {

@@ -26,6 +26,7 @@ type call struct {
 	// shedder is that of the request's group, or nil.
 	shedder *shed.Shedder
 	ready   func() bool
+	tokens  *TokenEstimate
 	read    sharing.Read
 	callFlags
 
@@ -117,6 +118,7 @@ func (g *Gate) newCall(from front, rules *rules, r *Request) *call {
 	}
 	c.rules = rules
 	c.ready = r.Ready
+	c.tokens = r.Tokens
 	c.callFlags = callFlags{front: from, preflight: r.Preflight}
 	c.limits = c.limits[:0]
 	c.charges = c.charges[:0]

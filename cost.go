@@ -105,6 +105,11 @@ func (p *pricing) set(r *rules, c *policy.Classification) {
 // settle corrects a charge to what the request really used, and returns that.
 func (g *Gate) settle(p *pricing, r *limitRule, c *engine.Charge, charged float64, stated bool, u *Usage) float64 {
 	amount, isMeasured := p.amount(r, charged, stated, u)
+	if r.tokens != 0 {
+		if tokens, counted, ok := g.estimates.tokenAmount(p, r, c.Key, u); ok {
+			amount, isMeasured = tokens, counted
+		}
+	}
 	if r.is(measured) {
 		if isMeasured {
 			g.estimates.learn(p, r, c.Key, amount)

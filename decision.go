@@ -15,6 +15,8 @@ type Request struct {
 	// Cost states amounts by unit, where they are known in advance. Others are
 	// estimated from the caller's recent requests; a request counts as one.
 	Cost map[string]float64
+	// Tokens, if set, is reserved under limits on a language model's tokens.
+	Tokens *TokenEstimate
 	// Item names what is read, for hot keys.
 	Item string
 

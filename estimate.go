@@ -28,6 +28,14 @@ const (
 // estimate sets what to debit at admission when no amount is stated. If that is a
 // guess, it also sets the least that must be left in the bucket.
 func (c *call) estimate(m *matchedLimit) {
+	if c.tokens != nil && m.rule.tokens != 0 {
+		c.reserveTokens(m)
+	} else {
+		c.estimateFromHistory(m)
+	}
+}
+
+func (c *call) estimateFromHistory(m *matchedLimit) {
 	m.amount, m.least = c.gate.estimates.guess(&c.pricing, m.rule, m.quota.Quota, m.key)
 	if m.rule.counts == reportedUnits && c.front == inProcess && !c.preflight {
 		c.coverUnestimated(m)
@@ -50,11 +58,16 @@ func (e *estimates) guess(p *pricing, r *limitRule, q *Quota, k limit.Key) (amou
 		return floor, 0
 	}
 	guess = min(guess, q.capacity()) // so that a full bucket can always pay it
-	least = max(floor, 1)
+	return guess, leastLeft(q, guess, floor)
+}
+
+// leastLeft is what a bucket must hold to admit a request with that estimate.
+func leastLeft(q *Quota, guess, floor float64) float64 {
+	least := max(floor, 1)
 	if q.Burst > 0 {
 		least = max(least, min(leftShare*guess, q.Rate.N*float64(leftAfter)/float64(q.Rate.Per)))
 	}
-	return guess, least
+	return least
 }
 
 // coverUnestimated handles a limit's first requests. Until the first report

@@ -37,6 +37,7 @@ type limitRule struct {
 	salt   uint64
 	counts counted
 	kinds  limitKinds
+	tokens tokenParts
 	// shadow and off are its Mode, and overridable says that it has any override.
 	shadow, off, overridable bool
 	// scope names its conditions in the access log.
@@ -101,6 +102,7 @@ func (g *Gate) limitRule(index int, l policy.Limit, old *limitRule) (*limitRule,
 	l.Mode = cmp.Or(g.controls.Modes[l.Name], l.Mode)
 	rule := &limitRule{Limit: l, index: index, salt: maphash.String(hashSeed, l.Name+" "+l.Unit), counts: countedBy(l)}
 	rule.kinds = kindsOf(l)
+	rule.tokens = tokenUnits[l.Unit]
 	rule.shadow = l.Mode == policy.Shadow
 	rule.off = l.Mode == policy.Off
 	rule.plans = newPlans(&l, g.options.Logger)

@@ -48,6 +48,8 @@ type Usage struct {
 	Latency time.Duration
 	// Cost reports amounts by unit. One for request units replaces the formula.
 	Cost map[string]float64
+	// Tokens, if set, is what a call to a language model used.
+	Tokens *TokenUsage
 }
 
 // ErrInvalidAmount is returned for an amount that is negative, NaN or above limit.MaxAmount.

@@ -47,6 +47,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate"
+	"github.com/headgate-go/headgate/internal/body"
 	"github.com/headgate-go/headgate/internal/exchange"
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
@@ -63,12 +64,20 @@ type Options struct {
 	// Logger receives one warning about ignored forwarding headers, and one
 	// about invalid reports. The default is slog.Default().
 	Logger *slog.Logger
+	// MaxBody is the size of the largest request body that is read, for body.PATH or
+	// to estimate tokens. The default is 16 MiB.
+	MaxBody int64
 }
 
 // New returns middleware that passes requests through g. It follows g's policy
 // through updates.
 func New(g *headgate.Gate, o Options) func(http.Handler) http.Handler {
+	if o.MaxBody <= 0 {
+		o.MaxBody = body.DefaultMax
+	}
 	m := &middleware{
+		gate:          g,
+		bodies:        body.NewBudget(o.MaxBody),
 		attributes:    o.Attributes,
 		silentUploads: silentStreams{after: 750 * time.Millisecond, admitted: clientSemaphore{size: 1}},
 		silentRPCs:    silentStreams{after: 10 * time.Millisecond, admitted: clientSemaphore{size: 32}},
@@ -84,6 +93,8 @@ func New(g *headgate.Gate, o Options) func(http.Handler) http.Handler {
 }
 
 type middleware struct {
+	gate       *headgate.Gate
+	bodies     *body.Budget
 	attributes func(r *http.Request, name string) (string, bool)
 
 	// Uploads are rarely streams, whereas gRPC and Connect calls often are.
@@ -116,7 +127,14 @@ func (m *middleware) serve(front *exchange.Front, w http.ResponseWriter, r *http
 	if forwarder, ok := next.(nethttp.Forwarder); ok {
 		x.Dropped = forwarder.DroppedHeaders(r)
 	}
+	var in *inspection
 	if x.Request.HasBody && r.Body != nil && r.Method != http.MethodConnect { // A tunnel's bytes are no body.
+		if x.Request.Rules.InspectsBodies() {
+			in = &inspection{x: x, next: next, original: r.Body}
+			x.Inspect = in.inspect
+			next = in
+			defer in.release()
+		}
 		x.bodyWait = newBodyWait(x)
 		x.Ready = x.bodyWait.ready
 		defer x.bodyWait.finish()
@@ -124,6 +142,8 @@ func (m *middleware) serve(front *exchange.Front, w http.ResponseWriter, r *http
 	switch {
 	case x.Admit(r.Context()):
 		x.run(w, next)
+	case in != nil && in.held != nil:
+		in.refuse(w)
 	case x.bodyWait != nil && x.bodyWait.err != nil:
 		x.bodyWait.refuse(w)
 	default:

@@ -47,6 +47,7 @@ func (c *compiler) compile() {
 		p.caller = c.key(field{"shedding", "caller"}, s.Shedding.Caller, c.capturing)
 	}
 	c.compileCredentials()
+	c.compileBodyRules()
 }
 
 func (c *compiler) limit(at field, l *Limit) rule {

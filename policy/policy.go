@@ -17,6 +17,7 @@ type Policy struct {
 
 	priorities, costs, limits, groups, hotKeys, upstreams ruleList
 
+	bodyRules      bodyRules
 	compiledLimits []compiledLimit // for each limit
 	sharingKeys    []key           // for each hot-key rule
 	routeIDs       []routeID       // for each upstream

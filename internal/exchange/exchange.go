@@ -108,6 +108,7 @@ func (x *Exchange) Admit(ctx context.Context) bool {
 		Origin:     r.Header,
 		Preflight:  r.IsPreflight(),
 		Ready:      x.Ready,
+		Tokens:     r.Tokens(),
 		Within:     f.meters.EnclosingPass(ctx, r.Target), // Routers and StripPrefix leave the target alone.
 	}
 	isWrite := r.IsWrite()

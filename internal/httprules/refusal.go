@@ -27,8 +27,8 @@ var problemTypes = map[headgate.Reason]string{
 }
 
 // Refusal is an answer that Headgate gives in the upstream's place, in the form
-// that its client can read: a problem body or a gRPC status, open to pages on
-// other origins.
+// that its client can read: a problem body, a gRPC status or the error of a model's
+// API, open to pages on other origins.
 type Refusal struct {
 	// Status is the HTTP status that describes it.
 	Status int
@@ -49,6 +49,9 @@ func (r *Request) Problem(status int, detail string) Refusal {
 	return Refusal{Status: status, request: r, detail: detail}
 }
 
+// Detail returns the cause of a Problem.
+func (f Refusal) Detail() string { return f.detail }
+
 // Render sets the refusal's headers in h, and returns the status and body to send.
 func (f Refusal) Render(h header.Fields) (status int, body []byte) {
 	rules := f.request.Rules
@@ -64,6 +67,9 @@ func (f Refusal) Render(h header.Fields) (status int, body []byte) {
 	}
 	contentType := header.Get(f.request.Header, "Content-Type")
 	if !IsGRPCType(contentType) {
+		if api := f.request.modelAPI(); api != noModelAPI {
+			return f.Status, f.renderForModelAPI(api, h)
+		}
 		return f.Status, f.problem().render(h)
 	}
 	if f.decision != nil {

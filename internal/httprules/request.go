@@ -39,6 +39,8 @@ type Rules struct {
 	cors       *policy.CORS
 	hasHotKeys bool
 	units      []string
+	// countsTokens means that some limit is on a language model's tokens.
+	countsTokens bool
 }
 
 // For returns the rules of p. It costs one atomic load unless p has changed.
@@ -56,6 +58,7 @@ func (pr *Provider) For(p *policy.Policy) *Rules {
 		hasHotKeys: len(spec.HotKeys) > 0,
 	}
 	for _, l := range spec.Limits {
+		rules.countsTokens = rules.countsTokens || policy.IsTokenUnit(l.Unit)
 		if !slices.Contains(rules.units, l.Unit) {
 			rules.units = append(rules.units, l.Unit)
 		}
@@ -92,6 +95,9 @@ type Request struct {
 	TLS    bool
 	// HasBody means a Content-Length above zero, or a body of unknown length.
 	HasBody bool
+
+	// inspection is set by Inspect, if a rule needs a body.
+	inspection *Inspection
 	// ID, if set, is the request's name in the access log. A refusal tells it to the client.
 	ID string
 
@@ -201,7 +207,7 @@ func addUnlessEmpty(into *policy.Sent, value string) {
 	}
 }
 
-// readNamed reads header.NAME, query.NAME or cookie.NAME.
+// readNamed reads header.NAME, query.NAME, cookie.NAME or body.PATH.
 func (r *Request) readNamed(attribute string, into *policy.Sent) {
 	kind, name, _ := strings.Cut(attribute, ".")
 	switch kind {
@@ -209,6 +215,8 @@ func (r *Request) readNamed(attribute string, into *policy.Sent) {
 		r.readHeader(name, into)
 	case "query":
 		ReadParameter(r.URL.RawQuery, name, into)
+	case "body":
+		r.readBodyField(attribute, into)
 	case "cookie":
 		ReadCookie(r.Header.Values("Cookie"), name, into)
 		r.checkHopByHop("cookie", into)

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate"
+	"github.com/headgate-go/headgate/internal/llm"
 	"github.com/headgate-go/headgate/limit"
 )
 
@@ -81,7 +82,9 @@ func (f *Front) EnclosingPass(ctx context.Context, target string) headgate.Pass 
 type Meter struct {
 	context.Context
 	// Pass is the request's. End calls its Done.
-	Pass   headgate.Pass
+	Pass headgate.Pass
+	// Model, if set before the backend is asked, reads the tokens in its answer.
+	Model  *llm.Call
 	front  *Front
 	target string
 	// outer is the meter of the middleware around this one, if there is one.
@@ -307,5 +310,8 @@ func (m *Meter) releaseLocked() {
 		stoppedAt = time.Since(m.began)
 	}
 	m.usage.Latency = max(stoppedAt-m.pausedFor, 1) // Zero would ask for the Gate's own measure.
+	if m.Model != nil {
+		m.usage.Tokens = m.Model.Finish(m.usage.Status, m.usage.Abandoned)
+	}
 	m.Pass.Done(m.usage)
 }

@@ -158,15 +158,17 @@ func (w *work) awaitLateResponse(receive func() (*http.Response, error)) {
 		defer res.Body.Close()
 		w.respond()
 		httprules.TakeReports(header.Map(res.Header), w.meter)
+		w.meter.Model.Answer(res.StatusCode, header.Map(res.Header))
 		if res.StatusCode != http.StatusSwitchingProtocols {
 			w.discard(res.Body, res)
 		}
 	})
 }
 
-// discard reads the rest of a response's body, for the reports in its trailer.
+// discard reads the rest of a response's body, for a model's usage and the
+// reports in its trailer.
 func (w *work) discard(body io.Reader, res *http.Response) {
-	if _, err := io.CopyN(io.Discard, body, maxDiscard); err == io.EOF { //nolint:errorlint // CopyN returns it as it is.
+	if _, err := io.CopyN(w.meter.Model.Rest(), body, maxDiscard); err == io.EOF { //nolint:errorlint // CopyN returns it as it is.
 		httprules.TakeReports(header.Map(res.Trailer), w.meter)
 	}
 }

@@ -63,6 +63,7 @@ type Config struct {
 	Listen          string        `default:"127.0.0.1:8080" env:"HEADGATE_LISTEN" group:"Reverse proxy" help:"Address of the proxy, or off."`
 	UpstreamHost    string        `env:"HEADGATE_UPSTREAM_HOST" placeholder:"HOST" group:"Reverse proxy" help:"Host header for the upstream, instead of the client's."`
 	UpstreamTimeout time.Duration `default:"60s" env:"HEADGATE_UPSTREAM_TIMEOUT" group:"Reverse proxy" help:"How long the upstream may take to start its response before the client gets 504."`
+	MaxBody         byteSize      `default:"16MiB" env:"HEADGATE_MAX_BODY" group:"Reverse proxy" help:"The largest request body that is read. A larger one gets 413 if a rule reads body.PATH from it."`
 	UpstreamGrace   time.Duration `default:"30s" env:"HEADGATE_UPSTREAM_GRACE" group:"Reverse proxy" help:"The longest that the upstream may work on a request whose client has left or that has timed out, while it holds a concurrency slot, may report usage or has no status yet for count_status. Once its response has begun it gets at most 4s. Other requests are cancelled at once."`
 
 	APIListen      string        `default:"127.0.0.1:8081" env:"HEADGATE_API_LISTEN" group:"Listeners" help:"Address of the decision API and forward auth, or off."`

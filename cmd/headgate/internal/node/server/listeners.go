@@ -105,7 +105,7 @@ func (s *Server) serve() error {
 	// A token that was read from a file ends in a newline that no header can carry.
 	token := strings.TrimSpace(c.APIToken)
 	if proxyListener != nil {
-		gated := httpgate.New(s.gate, httpgate.Options{Logger: s.log})(upstream)
+		gated := httpgate.New(s.gate, httpgate.Options{MaxBody: int64(c.MaxBody), Logger: s.log})(upstream)
 		s.node.Serve(proxyListener.Listener, s.newHTTPServer(gated, proxyListener.tls))
 		s.ProxyURL = proxyListener.address
 	}

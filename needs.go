@@ -1,0 +1,55 @@
+package headgate
+
+import (
+	"slices"
+
+	"github.com/headgate-go/headgate/policy"
+)
+
+// BodyNeeds is what the rules that may apply to a request need of its body and of
+// its answer's. Its slices must not be modified.
+type BodyNeeds struct {
+	// Fields are the body.PATH attributes that those rules read.
+	Fields []string
+	// Enforced means that a rule which is not in shadow mode reads one of them.
+	Enforced bool
+	// Matched are the Fields that such a rule matches on. If one is ambiguous, the
+	// front should refuse the request. The gate does so itself for a key.
+	Matched []string
+	// Tokens means that a limit counts a language model's tokens.
+	Tokens bool
+}
+
+// BodyNeeds tells a front what to read before Begin. It asks for no body.PATH.
+func (g *Gate) BodyNeeds(a policy.Attributes) (needs BodyNeeds) {
+	rules := g.rules.Load()
+	rules.policy.BodyNeeds(a, func(need *policy.BodyNeed) {
+		mode := policy.Enforce
+		if need.Limit >= 0 {
+			mode = rules.limits[need.Limit].Mode
+		}
+		if mode == policy.Off {
+			return
+		}
+		needs.Tokens = needs.Tokens || need.Tokens
+		needs.Fields = union(needs.Fields, need.Fields)
+		if mode == policy.Enforce && len(need.Fields) > 0 {
+			needs.Enforced = true
+			needs.Matched = union(needs.Matched, need.Matched)
+		}
+	})
+	return needs
+}
+
+// union modifies neither list.
+func union(a, b []string) []string {
+	if len(a) == 0 {
+		return b
+	}
+	for _, name := range b {
+		if !slices.Contains(a, name) {
+			a = append(slices.Clip(a), name)
+		}
+	}
+	return a
+}
