@@ -27,7 +27,7 @@ func (c *call) identifyPending(ctx context.Context) {
 	c.prepareCharges(false)
 	if c.takeRates(ctx) {
 		c.holdEarlyCharges()
-		c.resolve(ctx)
+		c.adoptEarlyCharges(c.resolve(ctx))
 	}
 }
 
@@ -45,12 +45,22 @@ func identifyAll(ctx context.Context, calls []*call, rs []Request) (ok bool) {
 	for _, c := range calls {
 		c.holdEarlyCharges()
 	}
+	// A gateway that gives up usually lets the request through, so only its deadline ends the wait.
+	wait := context.WithoutCancel(ctx)
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		wait, cancel = context.WithDeadline(wait, deadline)
+		defer cancel()
+	}
+	identified := true
 	for i, c := range calls {
 		if !c.class.Pending {
 			c.request = rs[i] // to match its other limits again
 		}
-		// A gateway that gives up usually lets the request through, so it must still be charged.
-		c.resolve(context.WithoutCancel(ctx))
+		identified = c.resolve(wait) && identified
+	}
+	for _, c := range calls {
+		c.adoptEarlyCharges(identified)
 	}
 	return true
 }
@@ -71,8 +81,9 @@ func (c *call) holdEarlyCharges() {
 }
 
 // resolve waits for tokens and lookups, and matches the request's limits again.
-func (c *call) resolve(ctx context.Context) {
-	identified := true
+// It reports whether every answer that it waited for identified the caller.
+func (c *call) resolve(ctx context.Context) (identified bool) {
+	identified = true
 	since := c.record.Elapsed()
 	// One answer can raise another question, as when a lookup's key is a claim.
 	for c.class.Pending {
@@ -86,6 +97,10 @@ func (c *call) resolve(ctx context.Context) {
 	c.charges = c.charges[:0]
 	c.match(&c.request)
 	c.request = Request{}
+	return identified
+}
+
+func (c *call) adoptEarlyCharges(identified bool) {
 	for i := range c.early {
 		c.adopt(&c.early[i], identified)
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/headgate-go/headgate/policy"
 )
 
-const perUser = "limits: [{name: user, key: jwt.sub, rate: 100/hour}]\n"
+const perSubject = "limits: [{name: user, key: jwt.sub, rate: 100/hour}]\n"
 
 func bearer(token string) string { return "header.authorization=" + token }
 
@@ -62,7 +62,7 @@ func TestTokensOfEachAlgorithmIdentifyTheirUser(t *testing.T) {
 		keys = append(keys, callertest.NewKey(algorithm, algorithm))
 	}
 	issuer.Publish(keys...)
-	g, _ := newClockedRig(t, issuer.Section()+perUser)
+	g, _ := newClockedRig(t, issuer.Section()+perSubject)
 	for i, key := range keys {
 		g.mustLeave(bearer(key.Sign(issuer.Claims("ann", nil))), fmt.Sprint("user=", 99-i))
 	}
@@ -72,7 +72,7 @@ func TestTokensOfEachAlgorithmIdentifyTheirUser(t *testing.T) {
 func TestBadTokensGiveNoAttributes(t *testing.T) {
 	t.Parallel()
 	issuer := callertest.NewIssuer(t)
-	g, _ := newClockedRig(t, issuer.Section()+perUser)
+	g, _ := newClockedRig(t, issuer.Section()+perSubject)
 	good := issuer.Token("ann", nil)
 	g.mustLeave(bearer(good), "user=99")
 
@@ -115,7 +115,7 @@ func TestBadTokensGiveNoAttributes(t *testing.T) {
 func TestEverySpellingOfATokenIsItsUser(t *testing.T) {
 	t.Parallel()
 	issuer := callertest.NewIssuer(t)
-	g, _ := newClockedRig(t, issuer.Section()+perUser)
+	g, _ := newClockedRig(t, issuer.Section()+perSubject)
 	token := issuer.Token("ann", nil)
 	for i, form := range []string{"Bearer %s", "bearer \t %s", "%s", "Bearer %s==", "Bearer %s more", "JWT %s"} {
 		pass, d := g.Enter(t.Context(), headgate.Request{Attributes: policy.Map{"header.Authorization": fmt.Sprintf(form, token)}})
@@ -129,7 +129,7 @@ func TestEverySpellingOfATokenIsItsUser(t *testing.T) {
 func TestACachedTokenEndsAtItsExpiry(t *testing.T) {
 	t.Parallel()
 	issuer := callertest.NewIssuer(t)
-	g, clock := newClockedRig(t, issuer.Section()+perUser)
+	g, clock := newClockedRig(t, issuer.Section()+perSubject)
 	request := bearer(issuer.Token("ann", callertest.Claims{"exp": time.Now().Unix() + 20}))
 	g.mustLeave(request, "user=99")
 	g.mustLeave(request, "user=98")
@@ -138,7 +138,7 @@ func TestACachedTokenEndsAtItsExpiry(t *testing.T) {
 	}
 	clock.advance(20 * time.Second)
 	g.mustLeave(request, "")
-	g.update(strings.Replace(issuer.Section(), "}", ", leeway: 1m}", 1) + perUser)
+	g.update(strings.Replace(issuer.Section(), "}", ", leeway: 1m}", 1) + perSubject)
 	g.mustLeave(request, "user=97")
 }
 
@@ -192,7 +192,7 @@ limits:
 func TestRotatedKeysApplyAtOnce(t *testing.T) {
 	t.Parallel()
 	issuer := callertest.NewIssuer(t)
-	g, _ := newClockedRig(t, issuer.Section()+perUser)
+	g, _ := newClockedRig(t, issuer.Section()+perSubject)
 	old := bearer(issuer.Token("ann", nil))
 	g.mustLeave(old, "user=99")
 	next := callertest.NewKey("second", "EdDSA")
@@ -204,7 +204,7 @@ func TestRotatedKeysApplyAtOnce(t *testing.T) {
 func TestUnknownKeyIDsCannotHammerTheIssuer(t *testing.T) {
 	t.Parallel()
 	issuer := callertest.NewIssuer(t)
-	g, _ := newClockedRig(t, issuer.Section()+perUser)
+	g, _ := newClockedRig(t, issuer.Section()+perSubject)
 	forger := callertest.NewKey("", "EdDSA")
 	start := time.Now()
 	for i := range 500 {
@@ -219,7 +219,7 @@ func TestUnknownKeyIDsCannotHammerTheIssuer(t *testing.T) {
 func TestKeysStayInUseWhileTheIssuerIsDown(t *testing.T) {
 	t.Parallel()
 	issuer := callertest.NewIssuer(t)
-	g, _ := newClockedRig(t, issuer.Section()+perUser)
+	g, _ := newClockedRig(t, issuer.Section()+perSubject)
 	g.mustLeave(bearer(issuer.Token("ann", nil)), "user=99")
 	issuer.Down.Store(true)
 	unchecked := bearer(callertest.NewKey("second", "ES256").Sign(issuer.Claims("ann", nil)))
@@ -252,7 +252,7 @@ func TestAKeyFileIsFoundBesideThePolicyAndFollowed(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	write("policy.yaml", "jwt: {issuer: shop-login, keys: keys.pem, from: cookie.session}\n"+perUser)
+	write("policy.yaml", "jwt: {issuer: shop-login, keys: keys.pem, from: cookie.session}\n"+perSubject)
 	p, err := policy.Load(filepath.Join(dir, "policy.yaml"))
 	if err != nil {
 		t.Fatal(err)

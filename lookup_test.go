@@ -326,8 +326,8 @@ func TestHotAnswersAreSharedOnlyWithinAVerifiedTenant(t *testing.T) {
 	ann := bearer(issuer.Token("ann", acme))
 	redistest.Await(t, "the item is cached", func() bool { return read(ann, "acme's") == "acme's" && read(ann, "acme's again") == "acme's" })
 	for request, want := range map[string]string{
-		bearer(issuer.Token("bob", acme)):                                        "acme's",
-		bearer(issuer.Token("eve", callertest.Claims{"tenant": "other"})):        "own",
+		bearer(issuer.Token("bob", acme)):                                         "acme's",
+		bearer(issuer.Token("eve", callertest.Claims{"tenant": "other"})):         "own",
 		bearer(callertest.NewKey("first", "ES256").Sign(issuer.Claims("", acme))): "own",
 		"jwt.tenant=acme": "own",
 	} {
@@ -425,7 +425,7 @@ func TestCloseAndReloadEndTheGoroutinesOfIssuersAndLookups(t *testing.T) {
 		cancel()
 		g.update("version: 1")
 	}
-	g.update(issuer.Section() + perUser)
+	g.update(issuer.Section() + perSubject)
 }
 
 func TestIgnoreCaseJoinsTheSpellingsOfAKey(t *testing.T) {

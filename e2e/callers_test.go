@@ -64,7 +64,9 @@ func TestTheSaaSGuideGivesEachPlanItsLimits(t *testing.T) {
 	expect("address=500, user=120", "Authorization", "Bearer "+issuer.Token("ann", nil))
 	expect("address=500, anonymous=20", "Authorization", "Bearer "+issuer.Token("ann", callertest.Claims{"aud": "bank"}))
 	expect("address=500, anonymous=20, plan=60, monthly=10000", "X-Api-Key", "invented")
-	v.expect(n.Proxy, http.StatusBadRequest, "X-Api-Key", "sk_free", "X-Api-Key", "invented")
+	if got := v.get(n.Proxy, "X-Api-Key", "sk_free", "X_Api_Key", "invented"); got.status != http.StatusBadRequest {
+		t.Errorf("two API keys got %d", got.status)
+	}
 
 	mustPrint(t, n, guideCommand(t, "doctor"), `ok +jwt`, `ok +lookups`, "0 failures")
 	mustPrint(t, n, guideCommand(t, "ctl explain"), `plan .*600/min.*customer\.rate`)

@@ -43,9 +43,12 @@ type Lookup struct {
 	MaxBytes int64
 }
 
-// Address returns URL without its password and query, either of which may be a secret.
-func (l Lookup) Address() string {
-	u, err := url.Parse(l.URL)
+// Gives reports whether an attribute is one of the lookup's fields.
+func (l Lookup) Gives(attribute string) bool { return familyOf(attribute) == l.Name }
+
+// PublicURL returns a URL without its user and query, either of which may hold a secret.
+func PublicURL(text string) string {
+	u, err := url.Parse(text)
 	if err != nil {
 		return ""
 	}

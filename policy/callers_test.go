@@ -40,12 +40,12 @@ func TestMistakesAboutCallersAreErrors(t *testing.T) {
 
 func TestRulesOnUndeclaredCallersGetWarnings(t *testing.T) {
 	for text, want := range map[string]string{
-		"limits: {name: a, key: jwt.sub, rate: 1/s}":                               "add a jwt section",
+		"limits: {name: a, key: jwt.sub, rate: 1/s}":                                "add a jwt section",
 		someLookup + "limits: {name: a, key: [customer.id, billing.id], rate: 1/s}": "no lookup is called billing",
 		someLookup: "no rule reads this lookup",
 		someIssuer: "no rule reads a claim",
-		"limits: {name: a, key: ip, rate: 1/s, rate_from: header.x-rate}":                                       "choose its own rate",
-		"limits: {name: a, key: tenant.id, rate: 1/s}":                                                          "[]",
+		"limits: {name: a, key: ip, rate: 1/s, rate_from: header.x-rate}":                                      "choose its own rate",
+		"limits: {name: a, key: tenant.id, rate: 1/s}":                                                         "[]",
 		"lookups: {name: user, key: user, url: http://a}\nlimits: {name: a, key: [user, user.org], rate: 1/s}": "[]",
 	} {
 		p, err := Parse("p.yaml", []byte(text))

@@ -36,13 +36,13 @@ func TestKeyFilesAreReadAsEditorsSaveThem(t *testing.T) {
 func TestBadKeyFilesNameTheCause(t *testing.T) {
 	key := callertest.NewKey("a", "ES256")
 	for text, want := range map[string]string{
-		"":                      "expected a JWKS",
-		"a shared secret":       "expected a JWKS",
-		`{"keys": []}`:          "expected a JWKS",
-		`{"keys": [`:            "not a valid JWKS",
-		key.PEM()[:80]:          "damaged",
+		"":                       "expected a JWKS",
+		"a shared secret":        "expected a JWKS",
+		`{"keys": []}`:           "expected a JWKS",
+		`{"keys": [`:             "not a valid JWKS",
+		key.PEM()[:80]:           "damaged",
 		key.PEM() + "-----BEGIN": "damaged",
-		`{"keys": [{"kty": "oct", "k": "c2VjcmV0"}]}`:       "no shared secrets",
+		`{"keys": [{"kty": "oct", "k": "c2VjcmV0"}]}`:      "no shared secrets",
 		strings.ReplaceAll(key.PEM(), "PUBLIC", "PRIVATE"): "private key",
 		strings.ReplaceAll(key.JWK(), `"sig"`, `"enc"`):    `"use"`,
 	} {

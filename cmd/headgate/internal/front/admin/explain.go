@@ -32,6 +32,8 @@ func (a *Admin) explain(c apiRequest) (none Explanation, err error) {
 		Class: found.Class.String(), Skipped: []Skipped{}, Warnings: append(r.unusedAttributeWarnings(attributes), literalValueHints(attributes)...),
 		Limits: mapSlice(found.Limits, func(l headgate.ExplainedLimit) ExplainedLimit { return r.explainLimit(c.role, l) }),
 	}
+	e.Warnings = append(e.Warnings, callerWarnings(found.Callers)...)
+	attributes = withCallers(attributes, found.Callers)
 	e.Allowed = !slices.ContainsFunc(e.Limits, func(l ExplainedLimit) bool { return !l.Allowed && l.Mode == policy.Enforce })
 	for i, l := range r.spec.Limits {
 		if !slices.ContainsFunc(e.Limits, func(applied ExplainedLimit) bool { return applied.Name == l.Name }) {
@@ -67,6 +69,8 @@ func (r rules) explainLimit(role Role, l headgate.ExplainedLimit) ExplainedLimit
 		source = "run-time override"
 	} else if l.Override >= 0 {
 		source = fmt.Sprintf("policy override %d", l.Override+1)
+	} else if l.RateFrom != "" {
+		source = l.RateFrom
 	}
 	if role != RoleAdmin {
 		l.Key = limit.Key{} // It would tell a viewer which guess a logged fingerprint stands for.

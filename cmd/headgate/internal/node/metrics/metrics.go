@@ -73,6 +73,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	out, stats := sink(metrics), c.Gate.Stats()
 	c.collectNode(out)
 	collectLimits(out, &stats)
+	collectCallers(out, &stats.Callers)
 	collectHotKeys(out, stats.HotKeys)
 	collectShedders(out, &stats)
 	if c.Fleet == nil {

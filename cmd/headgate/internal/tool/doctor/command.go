@@ -1,5 +1,5 @@
-// Package doctor is `headgate doctor`, which checks a Redis deployment and says
-// how to fix what it finds.
+// Package doctor is `headgate doctor`, which checks a Redis deployment and a
+// policy's issuers and lookups, and says how to fix what it finds.
 //
 // It first visits every server the way a node would, and writes down what it
 // sees. The checks then read only those notes. All that it writes to Redis is
@@ -7,7 +7,8 @@
 //
 // inspect.go finds the servers and server.go visits each. The checks are in
 // access.go, topology.go, memory.go and timing.go, and report.go lists and runs
-// them. It samples for about a second, so it misses what happens only at a peak.
+// them. callers.go has those of the policy. It samples
+// for about a second, so it misses what happens only at a peak.
 package doctor
 
 import (
@@ -20,11 +21,13 @@ import (
 
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/redisflags"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/tool/output"
+	"github.com/headgate-go/headgate/policy"
 )
 
 // Command holds the flags.
 type Command struct {
-	Redis redisflags.Flags `embed:""`
+	Redis  redisflags.Flags `embed:""`
+	Policy string           `placeholder:"FILE" help:"A policy, whose issuers and lookups are checked too."`
 
 	Timeout time.Duration `default:"3s" help:"How long a server may take to answer."`
 	Sample  time.Duration `default:"1s" help:"How long to measure latency and load."`
@@ -42,8 +45,8 @@ func (*Command) Help() string {
 // Validate is called by kong.
 func (c *Command) Validate() error {
 	switch {
-	case c.Redis.Redis == "":
-		return errors.New("say which Redis to check, with --redis URL or HEADGATE_REDIS")
+	case c.Redis.Redis == "" && c.Policy == "":
+		return errors.New("say which Redis to check, with --redis URL or HEADGATE_REDIS, or which policy, with --policy FILE")
 	case c.Timeout <= 0 || c.Sample <= 0 || c.Redis.StoreTimeout < 0:
 		return errors.New("--timeout, --sample and --store-timeout must be more than zero")
 	}
@@ -52,17 +55,35 @@ func (c *Command) Validate() error {
 
 // Run runs the command.
 func (c *Command) Run(ctx context.Context, k *kong.Context) error {
-	s, err := c.inspect(ctx)
+	r, err := c.check(ctx)
 	if err != nil {
 		return err
 	}
 	if ctx.Err() != nil {
 		return errors.New("interrupted")
 	}
-	r := s.runChecks()
 	err = output.Write(k.Stdout, c.JSON, r, r.writeText)
 	if err == nil && (r.Failures > 0 || c.Strict && r.Warnings > 0) {
-		return fmt.Errorf("this Redis needs attention: %s", r.totals())
+		return fmt.Errorf("this deployment needs attention: %s", r.totals())
 	}
 	return err
+}
+
+func (c *Command) check(ctx context.Context) (*report, error) {
+	r := &report{Servers: []summary{}}
+	if c.Redis.Redis != "" {
+		s, err := c.inspect(ctx)
+		if err != nil || ctx.Err() != nil {
+			return nil, err
+		}
+		r = s.runChecks()
+	}
+	if c.Policy != "" {
+		p, err := policy.Load(c.Policy)
+		if err != nil {
+			return nil, err
+		}
+		r.checkCallers(ctx, p)
+	}
+	return r, nil
 }

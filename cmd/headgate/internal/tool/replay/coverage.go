@@ -128,6 +128,9 @@ func (t *logSet) dropUnreplayable(spec *policy.Spec) (replayable []bool, rules u
 		}
 		usesCosts = usesCosts || l.Unit == policy.RequestUnits && !t.has(l.Unit)
 		rules.addConditions(t, name, nil, l.Unless)
+		if l.RateFrom != "" {
+			rules.add(name, t.lacks(nil, l.RateFrom), "every caller gets the limit's own rate")
+		}
 		for j, o := range l.Overrides {
 			rules.addConditions(t, fmt.Sprintf("%s, override %d", name, j+1), o.Match, o.Unless)
 		}
@@ -146,6 +149,8 @@ func (t *logSet) dropUnreplayable(spec *policy.Spec) (replayable []bool, rules u
 		rules.add("hot key rule "+h.Name, []string{"the responses to cache"}, notReplayed)
 	}
 	spec.Shedding, spec.HotKeys = nil, nil
+	// Replay asks no issuer or service. A log may record their attributes itself.
+	spec.JWT, spec.Lookups = nil, nil
 	return replayable, rules
 }
 

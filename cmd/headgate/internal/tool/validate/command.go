@@ -36,6 +36,9 @@ func (c *Command) run(stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if err := checkKeyFiles(context.Background(), p); err != nil {
+		return err
+	}
 	if !c.Quiet {
 		if _, err := fmt.Fprintf(stdout, "%s is valid (hash %s).\n%s", c.File, p.Hash(), describe(p)); err != nil {
 			return err

@@ -15,18 +15,21 @@ import (
 // description is a policy in plain words, section by section.
 type description struct {
 	strings.Builder
-	keyed []string // the attributes whose values may be secrets, since they are keys
+	keyed   []string // the attributes whose values may be secrets, since they are keys
+	lookups []policy.Lookup
 }
 
 func describe(p *policy.Policy) string {
 	d := description{keyed: p.KeyAttributes()}
 	s := p.Spec()
+	d.lookups = s.Lookups
+	d.callers(s)
 	d.priorities(s.Priorities)
 	d.costs(s.Costs)
 	d.limits(s.Limits)
 	d.shedding(s.Shedding)
 	d.hotKeys(s.HotKeys)
-	d.requests(s, p.Reads())
+	d.requests(s, slices.DeleteFunc(p.Reads(), p.Provides))
 	return d.String()
 }
 
@@ -102,7 +105,7 @@ func (d *description) limits(limits []policy.Limit) {
 		d.line(1, "%s: %s, %s.", l.Name, quota(l.Config, l.Unit), owner)
 		d.mode(2, l.Mode)
 		d.line(2, "Applies to %s.", d.selection(l.Match, l.Unless, "all requests"))
-		if optional := slices.DeleteFunc(slices.Clone(l.Key), alwaysPresent); len(optional) > 0 {
+		if optional := slices.DeleteFunc(d.sentInstead(l.Key), alwaysPresent); len(optional) > 0 {
 			d.line(2, "Requests without %s %s.", series(optional, "or"), missingKeyWords[l.OnMissingKey])
 		}
 		if len(l.CountStatus) > 0 {
@@ -111,6 +114,7 @@ func (d *description) limits(limits []policy.Limit) {
 		if l.Estimate > 0 {
 			d.line(2, "A new key's request is estimated at %s.", number(l.Estimate))
 		}
+		d.callerOptions(l)
 		d.overrides(l)
 		if l.KeepUsage {
 			d.line(2, "Each caller's usage stays readable through the next window, and unlimited callers are counted too.")
