@@ -18,6 +18,7 @@ import (
 
 	"github.com/headgate-go/headgate"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/proxy"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/accesslog"
 	"github.com/headgate-go/headgate/internal/store"
 )
 
@@ -27,6 +28,8 @@ type Sources struct {
 	Fleet   store.Fleet
 	Proxy   *proxy.Proxy
 	Reloads *Reloads
+	// AccessLog is nil if there is none.
+	AccessLog *accesslog.Log
 }
 
 // Handler serves the metrics of the sources, the Go runtime and the process.
@@ -72,6 +75,7 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	out, stats := sink(metrics), c.Gate.Stats()
 	c.collectNode(out)
+	collectAccessLog(out, c.AccessLog)
 	collectLimits(out, &stats)
 	collectCallers(out, &stats.Callers)
 	collectHotKeys(out, stats.HotKeys)

@@ -80,6 +80,8 @@ type Config struct {
 	TLSClientCA        string   `name:"tls-client-ca" env:"HEADGATE_TLS_CLIENT_CA" placeholder:"FILE" group:"TLS" help:"Require client certificates from these PEM authorities."`
 	TLSClientListeners []string `default:"proxy,api,grpc,admin" enum:"proxy,api,grpc,admin" env:"HEADGATE_TLS_CLIENT_LISTENERS" group:"TLS" help:"Those among the TLS listeners that require them."`
 
+	AccessLog string `env:"HEADGATE_ACCESS_LOG" placeholder:"FILE" group:"Process" help:"Write a JSON line for each request to this file, or with - to standard output."`
+
 	Redis redisflags.Flags `embed:""`
 	Node  node.Flags       `embed:"" group:"Limits"`
 	Admin admin.Flags      `embed:""`

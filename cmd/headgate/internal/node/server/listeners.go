@@ -22,8 +22,10 @@ import (
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/metrics"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/rlsgrpc"
 	"github.com/headgate-go/headgate/httpgate"
+	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
 	"github.com/headgate-go/headgate/internal/nethttp"
+	"github.com/headgate-go/headgate/internal/observe"
 )
 
 // listener is a bound address and its TLS, which is nil for plain text.
@@ -159,6 +161,7 @@ func (s *Server) newHTTPServer(handler http.Handler, config *tls.Config) node.Se
 		ClientTimeout: s.config.ClientTimeout,
 		MaxRequests:   s.config.MaxRequests,
 		Refuse: func(w http.ResponseWriter, r *http.Request) {
+			observe.Of(s.gate).Refuse(r.Method, header.Map(r.Header), http.StatusServiceUnavailable)
 			nethttp.Fail(w, r, provider.For(s.gate.Policy()), http.StatusServiceUnavailable, "this node has too many requests in flight")
 		},
 	})
@@ -167,7 +170,7 @@ func (s *Server) newHTTPServer(handler http.Handler, config *tls.Config) node.Se
 func (s *Server) adminHandler(adminAPI http.Handler, upstream *proxy.Proxy) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", adminAPI)
-	mux.Handle("GET /metrics", metrics.Handler(metrics.Sources{Gate: s.gate, Fleet: s.fleet, Proxy: upstream, Reloads: &s.reloads}))
+	mux.Handle("GET /metrics", metrics.Handler(metrics.Sources{Gate: s.gate, Fleet: s.fleet, Proxy: upstream, Reloads: &s.reloads, AccessLog: s.accessLog}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	// Redis is left out on purpose: its outage would take every node out of
 	// service at once, and a node can decide without it.

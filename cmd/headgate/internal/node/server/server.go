@@ -9,6 +9,7 @@ import (
 	"github.com/headgate-go/headgate"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/admin"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/accesslog"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/build"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/certs"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/metrics"
@@ -31,7 +32,9 @@ type Server struct {
 	state   *state.Dir
 	certs   *certs.Source
 	denials *admin.Denials
-	reloads metrics.Reloads
+	// accessLog is nil without --access-log.
+	accessLog *accesslog.Log
+	reloads   metrics.Reloads
 	// addresses are those of the listeners that are on, for the log.
 	addresses []slog.Attr
 }
@@ -68,7 +71,12 @@ func (s *Server) openGate(p *policy.Policy) error {
 		Command: "serve", Redis: c.Redis.Redis, Namespace: c.Redis.Namespace,
 		Rules: c.Policy, Listeners: listeners, Upstream: c.Upstream,
 	})
+	observer, err := s.openObserver()
+	if err != nil {
+		return err
+	}
 	options := headgate.Options{
+		Observer: observer,
 		State:    s.state,
 		Secret:   c.Node.Secret,
 		MinNodes: c.Node.MinNodes,
