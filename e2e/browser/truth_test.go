@@ -104,7 +104,7 @@ func TestAHotKeyRuleSaysWhatItWouldSaveOrThatItIsOff(t *testing.T) {
 	node := nodetest.Start(t, rule, "--upstream", startUpstream(t).URL)
 	page := openDashboard(t, node.Admin)
 	fetch(t, node, 60, "/pages/1")
-	page.matches("#tiles", `Reads it would save .* [3-5]\d in the time shown`)
+	page.matches("#tiles", `Would save .* [3-5]\d in the time shown`)
 	page.matches("#hot-rules", `shadow pages would have saved [3-5]\d reads`)
 
 	post(t, node.Admin+"/v1/mode", `{"name": "pages", "mode": "off"}`)
@@ -123,7 +123,7 @@ func TestADeadUpstreamAndADeadNodeAreShownAsSuch(t *testing.T) {
 	upstream.Close()
 	fetch(t, node, 20, "/")
 	page.shows("#warnings", "The backend is failing")
-	page.matches("#tiles", `Allowed, then failed \S+ 20 in the time shown`)
+	page.matches("#tiles", `Then failed \S+ 20 in the time shown`)
 	page.screenshot("failing")
 
 	node.Kill()

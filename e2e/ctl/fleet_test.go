@@ -142,7 +142,7 @@ func TestRedisHoldsNoKeyValueTokenOrQueryString(t *testing.T) {
 	b.ctl("find", hexKey) // It could be a fingerprint, so the nodes are asked about it.
 
 	var held []byte
-	fields := redis.Strings("HGETALL", "hg1:default:fleet")
+	fields := append(redis.Strings("HKEYS", "hg1:default:fleet"), redis.Strings("HVALS", "hg1:default:fleet")...)
 	for _, field := range fields {
 		held = append(held, field...)
 		if _, packed, ok := bytes.Cut([]byte(field), []byte{1, 0x1f, 0x8b}); ok {

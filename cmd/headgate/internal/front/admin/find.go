@@ -202,8 +202,8 @@ func (s *search) balance(ctx context.Context, c *candidate, l policy.Limit) Bala
 	}
 	explained.Values = c.values
 	b := Balance{ExplainedLimit: s.explainLimit(s.role, explained)}
-	if !certain && !explained.Steered {
-		b.Note = "the policy may give this caller other numbers, by attributes that were not given"
+	if !explained.Steered && (!certain || l.RateFrom != "" && override < 0) {
+		b.Note = "the policy may give this caller other numbers, by attributes besides its key; explain takes those"
 	}
 	return b
 }
@@ -232,7 +232,7 @@ func (r rules) policyOverride(l policy.Limit, values []string) (index int, certa
 		return -1, false
 	}
 	var c policy.Classification
-	p.Classify(keyAttributes(l, values), &c)
+	p.ClassifyGiven(keyAttributes(l, values), &c)
 	if len(c.Limits) == 0 {
 		return -1, false
 	}

@@ -37,6 +37,9 @@ func (a *Admin) rules() rules {
 	}
 	if r.spec.Shedding != nil {
 		r.modes[sheddingName] = r.spec.Shedding.Mode
+		for _, u := range r.spec.Upstreams {
+			r.modes[u.Name] = r.spec.Shedding.Mode
+		}
 		for _, g := range r.spec.Shedding.Groups {
 			r.modes[g.Name] = cmp.Or(g.Mode, r.spec.Shedding.Mode)
 		}
@@ -82,6 +85,12 @@ func describe(l policy.Limit, n control.Numbers) string {
 	}
 	if l.Unit != policy.Requests && l.Unit != "" {
 		text += " in " + l.Unit
+	}
+	if l.TimeZone != "" {
+		text += ", " + l.TimeZone
+	}
+	if l.Consistency == limit.Eventual {
+		text += ", eventual"
 	}
 	return text
 }

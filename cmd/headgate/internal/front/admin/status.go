@@ -87,6 +87,9 @@ func (r rules) limitStatus(counts summary.Limit) LimitStatus {
 		return LimitStatus{Limit: counts, PolicyMode: counts.Mode, Rule: notInPolicy, Key: []string{}}
 	}
 	rule := describe(l, control.Numbers{Rate: l.Rate, Burst: l.Burst, Concurrent: l.Concurrent})
+	if l.RateFrom != "" {
+		rule += ", or " + l.RateFrom
+	}
 	return LimitStatus{Limit: counts, PolicyMode: l.Mode, Rule: rule, Key: append([]string{}, l.Key...)}
 }
 

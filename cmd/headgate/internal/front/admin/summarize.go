@@ -41,7 +41,20 @@ func (a *Admin) summarize() summary.Summary {
 	if a.config.Backends != nil {
 		s.Backends = a.config.Backends()
 	}
+	s.Backends = append(s.Backends, callerBackends(stats.Callers)...)
 	return s
+}
+
+// callerBackends returns the servers that say who callers are.
+func callerBackends(stats headgate.CallerStats) (backends []summary.Backend) {
+	for _, l := range stats.Lookups {
+		b := summary.Backend{Kind: summary.Lookup, Name: l.Name, Requests: l.Known + l.Unknown + l.Failed, Failures: l.Failed}
+		backends = append(backends, b.Found(!l.Failing))
+	}
+	for _, issuer := range stats.Issuers {
+		backends = append(backends, summary.Backend{Kind: summary.TokenKeys, Name: issuer.Issuer}.Found(!issuer.Failing))
+	}
+	return backends
 }
 
 // degraded reports whether this node cannot reach all of its Redis.

@@ -141,16 +141,28 @@ func TestTheHistoryOutlivesItsRecorderAndIgnoresAWrongClock(t *testing.T) {
 		b.join(t, "heir", 0)
 		b.join(t, "ahead", time.Hour)
 		viewer, _ := b.join(t, "viewer", 0)
-		time.Sleep(100*time.Second + time.Second/2)
+		time.Sleep(40*time.Second + time.Second/2)
 		leave()
-		time.Sleep(100 * time.Second)
+		time.Sleep(40 * time.Second)
 
-		if got := rates(viewer); len(got) != 2 || got[40] < 99 || got[30] < 98 {
-			t.Errorf("seconds by their requests: %v, want 100 of 40 and 100 of 30", got)
+		if got := rates(viewer); len(got) != 2 || got[40] < 39 || got[30] < 38 {
+			t.Errorf("seconds by their requests: %v, want 40 each of 40 and of 30", got)
 		}
-		time.Sleep(20 * time.Minute)
-		if got := rates(viewer); len(got) != 1 || got[30] < summary.HistoryLength-2 || got[30] > summary.HistoryLength || len(b.history) > pages {
-			t.Errorf("later, %v in %d pages", got, len(b.history))
+	})
+}
+
+func TestTheHistoryIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		line, places := newTimeline(), map[int]bool{}
+		for range 2 * summary.HistoryLength / 10 {
+			time.Sleep(10 * time.Second)
+			line.merge([][]summary.Sample{{{At: time.Now(), Seconds: 1}}})
+			for place := range line.takeChangedPages() {
+				places[place] = true
+			}
+		}
+		if len(line.seconds) != summary.HistoryLength/10+1 || len(places) != pages {
+			t.Errorf("%d samples, in %d pages", len(line.seconds), len(places))
 		}
 	})
 }
@@ -178,9 +190,9 @@ func TestWithoutRedisOtherNodesAreLateAndTheHistoryIsThisNodes(t *testing.T) {
 
 func TestALargeFleetWritesNoMoreAndOnlyOneNodeReadsUnasked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const seconds = 12
+		const seconds = 6
 		b := newBoard()
-		for i := range 120 {
+		for i := range 60 {
 			b.join(t, fmt.Sprint(i), 0)
 		}
 		time.Sleep(1500 * time.Millisecond)

@@ -139,6 +139,16 @@ type Backend struct {
 	Failures uint64 `json:"failures"`
 }
 
+// Found returns b as one node finds it.
+func (b Backend) Found(up bool) Backend {
+	if up {
+		b.Up = 1
+	} else {
+		b.Down = 1
+	}
+	return b
+}
+
 // BackendKind says what a Backend is for.
 type BackendKind string
 

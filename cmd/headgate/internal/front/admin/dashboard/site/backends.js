@@ -1,6 +1,5 @@
 // The table of upstreams' replicas, key-value shards, lookups and token keys.
 import { badge, byId, count, el, literal, show, table } from "./dom.js";
-import { number } from "./format.js";
 
 const kinds = { upstream: "upstream", kv_shard: "key-value shard", lookup: "lookup", token_keys: "token keys" };
 
@@ -10,7 +9,7 @@ export function drawBackends({ status }) {
     [b.kind, b.name, b.address].join(" "),
     el("div", "", literal(b.address || b.name), el("small", "clip", kinds[b.kind] ?? b.kind, b.address && b.name && ` · ${b.name}`)),
     state(b),
-    number(b.in_flight), number(b.requests), count("shed", b.failures),
+    count("allowed", b.in_flight), count("allowed", b.requests), count("shed", b.failures),
   ]);
   const columns = [["Backend", "fill"], ["State"], ["In flight", "number extra"], ["Requests", "number"], ["Failed", "number"]];
   show("backends", table(columns, rows, ""));

@@ -24,7 +24,7 @@ export function drawShedding({ status }, period) {
 }
 
 function state(shedder, scope) {
-  if (!shedder) return badge("muted", "no shedding in the policy");
+  if (!shedder) return badge("muted", "no shedding");
   if (shedder.mode !== "enforce") return modeBadge(shedder.mode);
   if (shedder.active) return badge("shed", scope.reporting > 1 ? `shedding on ${shedder.active_nodes} of ${scope.reporting}` : "shedding");
   return shedder.state ? badge("allowed", shedder.state) : badge("muted", "unknown");

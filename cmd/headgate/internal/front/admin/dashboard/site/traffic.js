@@ -11,7 +11,7 @@ export const outcomes = [
   { tone: "limited", label: "Limited" },
   { tone: "shed", label: "Shed" },
 ];
-const failed = { tone: "failed", label: "Allowed, then failed", dash: [4, 3] };
+const failed = { tone: "failed", label: "Then failed", dash: [4, 3] };
 
 let chart;
 
@@ -44,7 +44,7 @@ function tile(tone, label, period, subject, field) {
 
 function readsTile(rules, period) {
   const inMode = (mode) => rules.some((rule) => rule.mode === mode);
-  if (inMode("enforce") || rules.length === 0) return tile("saved", "Backend reads saved", period, ofReads, "saved");
-  if (inMode("shadow")) return tile("shadow", "Reads it would save", period, ofReads, "shadow_saved");
-  return el("div", "card tile", el("span", "dot muted", "Backend reads saved"), el("strong", "", "off"), el("small", "", "Every hot-key rule is off"));
+  if (inMode("enforce") || rules.length === 0) return tile("saved", "Reads saved", period, ofReads, "saved");
+  if (inMode("shadow")) return tile("shadow", "Would save", period, ofReads, "shadow_saved");
+  return el("div", "card tile", el("span", "dot muted", "Reads saved"), el("strong", "", "off"), el("small", "", "Every hot-key rule is off"));
 }

@@ -1,0 +1,40 @@
+//go:build tools
+
+package browser
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/headgate-go/headgate/internal/testkit/redistest"
+)
+
+func TestLookupsAndTokenKeysAreShownForTheFleet(t *testing.T) {
+	t.Parallel()
+	billing := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/lookup" {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+		fmt.Fprint(w, `{"id": "42", "rate": "2/h", "tier": "pro"}`)
+	}))
+	defer billing.Close()
+	nodes := startFleet(t, 2, fmt.Sprintf(`
+jwt: [{issuer: "https://id.example", audience: shop, keys: "%[1]s/keys"}]
+lookups: [{name: customer, key: header.x-api-key, url: "%[1]s/lookup"}]
+limits:
+  - {name: user, key: jwt.sub, rate: 10/s, consistency: eventual}
+  - {name: plan, key: customer.id, rate: 60/h, rate_from: customer.rate}
+  - {name: monthly, key: customer.id, rate: 1M/month, time_zone: Asia/Tokyo, overrides: [{match: {customer.id: "42"}, rate: 2M/month}]}
+  - {name: budget, key: customer.id, rate: 8000/min, unit: total_tokens}`, billing.URL), redistest.Start(t).URL())
+	check(t, nodes[0], 5, "header.x-api-key", "sk_acme")
+
+	page := openDashboard(t, nodes[1].Admin)
+	page.matches("#backends", `customer lookup up .*1 .*https://id.example token keys down`)
+	page.shows("#warnings", "The key set of https://id.example is down for 2 nodes")
+	page.shows("#limits", "eventual", "or customer.rate", "Asia/Tokyo", "in total_tokens")
+	page.search("42")
+	page.shows("#found", "customer.id=42", "other numbers", "from the policy override 1", "Last denied by plan")
+	page.screenshot("backends")
+}
