@@ -35,6 +35,6 @@ func BenchmarkScale(b *testing.B) {
 		// So many connections overload the machine, and the shedder would refuse some.
 		rules := strings.Replace(everyLayer, "shedding: {", "shedding: {mode: shadow, ", 1)
 		proxy := headgateProxy(b, buildHeadgate(b), rules, startBackend(b))
-		run(b, []metric{perSecond, serverCPU, resident}, underWrk(b, "64", 64, proxy), underWrk(b, "640", 640, proxy))
+		run(b, []metric{perSecond, serverCPU, resident}, coldReads.underWrk(b, "64", 64, proxy), coldReads.underWrk(b, "640", 640, proxy))
 	})
 }
