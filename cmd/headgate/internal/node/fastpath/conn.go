@@ -235,6 +235,7 @@ func (c *conn) readHead(head *http1.Request) (http1.Kind, error) {
 	if c.afterPost {
 		spare = 4
 	}
+	c.afterPost = false
 	for parsed := 0; ; {
 		for ; spare > 0 && len(c.in) > 0 && (c.in[0] == '\r' || c.in[0] == '\n'); spare-- {
 			c.in = c.in[1:]

@@ -124,14 +124,9 @@ func (l *loan) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	c := l.conn
-	switch {
-	case l.framing.Ended() && len(c.in) > 0:
-		// This is net/http's watch for a departing client, which ends at any read that
-		// does not fail. It must not have the next request's bytes.
-		return 0, nil
-	case l.framing.Ended():
-		return 0, c.fill()
-	case len(c.in) > 0:
+	// A read past the request's end is net/http's watch for a departing client. It gets
+	// no bytes, since they are the next request's, and it ends at any read that does not fail.
+	if len(c.in) > 0 {
 		n := l.framing.Take(c.in[:min(len(c.in), len(p))])
 		copy(p, c.in[:n])
 		c.in = c.in[n:]
@@ -162,7 +157,7 @@ func (l *loan) awaitNext() bool {
 		if err != nil {
 			return false
 		}
-		if !isOurs {
+		if !isOurs && !framing.Lost() {
 			l.begin(framing)
 			return true
 		}
