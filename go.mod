@@ -15,6 +15,7 @@ require (
 	github.com/google/go-cmp v0.7.0
 	github.com/mattn/go-isatty v0.0.20
 	github.com/moby/sys/atomicwriter v0.1.0
+	github.com/pires/go-proxyproto v0.15.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/statsd_exporter v0.28.0 // v0.31 refuses timer_type, which Envoy Gateway's mapping has
 	github.com/puzpuzpuz/xsync/v4 v4.5.0

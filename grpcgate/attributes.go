@@ -83,5 +83,10 @@ func (a *attributes) ip() string {
 	if !httprules.IsUnix(p.Addr) {
 		address = p.Addr.String()
 	}
+	if name := a.rules.ClientIPHeader(); name != "" {
+		if client := a.rules.StatedIP(address, metadata.ValueFromIncomingContext(a.ctx, name)); client != "" {
+			return client
+		}
+	}
 	return a.rules.ClientIP(address, metadata.ValueFromIncomingContext(a.ctx, "x-forwarded-for"))
 }

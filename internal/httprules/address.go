@@ -76,16 +76,51 @@ func (r *Rules) ClientIP(peer string, forwardedFor []string) string {
 	return client
 }
 
+// ClientIPHeader returns the canonical name of the policy's client_ip_header. It
+// is "" if there is none, or if that is X-Forwarded-For, which is read anyway.
+func (r *Rules) ClientIPHeader() string { return r.clientIPHeader }
+
+// StatedIP returns the address that a trusted peer gives in the lines of
+// ClientIPHeader, or "". Only the last entry counts, since a proxy that appends
+// to what the client sent writes last.
+func (r *Rules) StatedIP(peer string, lines []string) string {
+	if len(lines) == 0 {
+		return ""
+	}
+	if !r.Trusts(peer) {
+		r.provider.warnIgnored(r.clientIPHeader, "if a proxy sent it, add the proxy to trusted_proxies")
+		return ""
+	}
+	last := lines[len(lines)-1]
+	client, _ := parseHop(strings.Trim(last[strings.LastIndexByte(last, ',')+1:], " \t"))
+	return client
+}
+
 func (r *Request) clientIP() string {
+	if name := r.Rules.clientIPHeader; name != "" {
+		if client := r.Rules.StatedIP(r.Peer, r.Header.Values(name)); client != "" {
+			return client
+		}
+		r.warnIfUnstated()
+	}
 	forwardedFor := r.Header.Values("X-Forwarded-For")
-	if len(forwardedFor) == 0 {
+	if len(forwardedFor) == 0 && r.Rules.clientIPHeader == "" {
 		for _, name := range [...]string{"Forwarded", "X-Real-Ip"} {
 			if header.Has(r.Header, name) {
-				r.Rules.provider.warnIgnored(name, "only X-Forwarded-For is read, and only from trusted_proxies")
+				r.Rules.provider.warnIgnored(name, "only X-Forwarded-For is read, or the policy's client_ip_header, and only from trusted_proxies")
 			}
 		}
 	}
 	return r.Rules.ClientIP(r.Peer, forwardedFor)
+}
+
+// warnIfUnstated passes over a proxy's own requests, such as health checks, which forward for nobody.
+func (r *Request) warnIfUnstated() {
+	if header.Has(r.Header, "X-Forwarded-For") && r.Rules.Trusts(r.Peer) {
+		r.Rules.provider.warnedUnstated.Do(func() {
+			r.Rules.provider.log.Warn("a trusted proxy gave no address in client_ip_header, so ip comes from X-Forwarded-For", "header", r.Rules.clientIPHeader)
+		})
+	}
 }
 
 // warnIgnored leaves the peer out: an address may be a key value.

@@ -104,7 +104,7 @@ func (r *Request) Variant(vary string) string {
 			b = strconv.AppendQuote(b, line)
 		}
 		switch name {
-		case "X-Forwarded-For", "Forwarded", "X-Real-Ip": // A proxy adds the peer to these.
+		case "X-Forwarded-For", "Forwarded", "X-Real-Ip", r.Rules.clientIPHeader: // What a proxy makes of these depends on the peer.
 			peer, _, _ := net.SplitHostPort(r.Peer)
 			b = append(b, peer...)
 		}

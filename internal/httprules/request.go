@@ -20,9 +20,9 @@ import (
 
 // Provider keeps the Rules of the current policy. It is safe for concurrent use.
 type Provider struct {
-	log     *slog.Logger
-	current atomic.Pointer[Rules]
-	warned  sync.Once
+	log                    *slog.Logger
+	current                atomic.Pointer[Rules]
+	warned, warnedUnstated sync.Once
 }
 
 // NewProvider returns a Provider that warns on log, or on the default logger if log is nil.
@@ -32,13 +32,14 @@ func NewProvider(log *slog.Logger) *Provider {
 
 // Rules is what one policy says about HTTP. It is immutable.
 type Rules struct {
-	provider   *Provider
-	policy     *policy.Policy
-	trusted    []netip.Prefix
-	style      policy.HeaderStyle
-	cors       *policy.CORS
-	hasHotKeys bool
-	units      []string
+	provider       *Provider
+	policy         *policy.Policy
+	trusted        []netip.Prefix
+	style          policy.HeaderStyle
+	cors           *policy.CORS
+	hasHotKeys     bool
+	units          []string
+	clientIPHeader string
 	// countsTokens means that some limit is on a language model's tokens.
 	countsTokens bool
 }
@@ -56,6 +57,9 @@ func (pr *Provider) For(p *policy.Policy) *Rules {
 		style:      spec.Headers,
 		cors:       spec.CORS,
 		hasHotKeys: len(spec.HotKeys) > 0,
+	}
+	if spec.ClientIPHeader != "X-Forwarded-For" {
+		rules.clientIPHeader = spec.ClientIPHeader
 	}
 	for _, l := range spec.Limits {
 		rules.countsTokens = rules.countsTokens || policy.IsTokenUnit(l.Unit)

@@ -207,17 +207,3 @@ func TestEarlyHintsPassAndOnlyTheHeaderIsTimed(t *testing.T) {
 		}
 	}
 }
-
-func TestOnlyOldIdleConnectionsAreClosed(t *testing.T) {
-	r := newRig(t, settings{}, peerOf)
-	idle, first := &r.proxy.transport.direct.idle, r.send(plainGet).body
-	if idle.sweep(); r.send(plainGet).body != first {
-		t.Error("a fresh connection was closed")
-	}
-	idle.mu.Lock()
-	idle.conns[0].idleSince = time.Now().Add(-idleTimeout)
-	idle.mu.Unlock()
-	if idle.sweep(); r.send(plainGet).body == first {
-		t.Error("an old connection was kept")
-	}
-}

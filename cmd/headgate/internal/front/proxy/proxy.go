@@ -1,9 +1,9 @@
-// Package proxy forwards requests to one upstream, changing as little as it can.
+// Package proxy forwards requests to their upstreams, changing as little as it can.
 // It knows nothing of limits: httpgate's middleware stands in front of it.
 //
 // proxy.go rewrites a request and its response, and transport.go picks how to send
-// it: a small HTTP/1.1 request through direct.go, and any other through net/http's
-// Transport in pool.go. upload.go carries a request's body, and grace.go follows
+// it: a small HTTP/1.1 request through direct.go, and any other through package
+// upstream's Transport. upload.go carries a request's body, and grace.go follows
 // work that goes on after its client has left.
 package proxy
 
@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log"
 	"log/slog"
 	"maps"
 	"net"
@@ -25,6 +26,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/headgate-go/headgate/cmd/headgate/internal/upstream"
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
 	"github.com/headgate-go/headgate/internal/meter"
@@ -34,12 +36,9 @@ import (
 
 // Config describes a Proxy.
 type Config struct {
-	// Upstream comes from ParseUpstream.
-	Upstream *url.URL
-	// Host, if set, replaces the Host header of each request.
-	Host string
-	// Timeout is how long the upstream may take to accept a connection, to take
-	// more of a request, and to start its response.
+	// Upstreams are not closed with the Proxy.
+	Upstreams *upstream.Router
+	// Timeout is that of Upstreams.
 	Timeout time.Duration
 	// Grace is how long a request may go on after its client has left or it has
 	// timed out, if a limit depends on how it ends.
@@ -52,41 +51,52 @@ type Config struct {
 // Proxy is an http.Handler. It aborts a response, by panicking with
 // http.ErrAbortHandler, if the client has gone or the upstream fails midway.
 type Proxy struct {
-	config    Config
-	prefix    string
-	provider  *httprules.Provider
-	transport *transport
-	reverse   httputil.ReverseProxy
+	config   Config
+	provider *httprules.Provider
+	buffers  bufferPool
+	errorLog *log.Logger
 
 	// open is done once the Proxy is closed.
 	open  context.Context
 	close context.CancelFunc
 	// detached counts the requests that go on although their handlers have returned.
-	detached atomic.Int64
-
-	failures, timeouts atomic.Uint64
-	// loggedAt is the second of the last line about a failing upstream.
-	loggedAt atomic.Int64
+	detached   atomic.Int64
+	warnOfLoop sync.Once
 }
 
 // New returns a Proxy. It connects to nothing until a request comes.
 func New(c Config) *Proxy {
-	p := &Proxy{
-		config:    c,
-		prefix:    strings.TrimRight(c.Upstream.EscapedPath(), "/"),
-		provider:  httprules.NewProvider(c.Logger),
-		transport: newTransport(c.Upstream, c.Timeout),
-	}
+	p := &Proxy{config: c, provider: httprules.NewProvider(c.Logger), errorLog: slog.NewLogLogger(c.Logger.Handler(), slog.LevelDebug)}
 	p.open, p.close = context.WithCancel(context.Background())
-	p.reverse = httputil.ReverseProxy{
-		Rewrite:        p.rewrite,
-		Transport:      p.transport,
-		ModifyResponse: adjustResponse,
-		ErrorHandler:   p.fail,
-		BufferPool:     new(bufferPool),
-		ErrorLog:       slog.NewLogLogger(c.Logger.Handler(), slog.LevelDebug),
-	}
 	return p
+}
+
+// RefuseLoops answers 508 to a request that this Proxy has forwarded before. It
+// must stand in front of the Gate, where that request could wait for itself.
+func (p *Proxy) RefuseLoops(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !p.config.Upstreams.Loop.Seen(r.Header[upstream.LoopHeader]) {
+			next.ServeHTTP(w, r)
+			return
+		}
+		p.warnOfLoop.Do(func() { p.config.Logger.Warn("a request came back to this proxy; an upstream's URL leads here") })
+		p.refuse(w, r, http.StatusLoopDetected, "the request has passed through this proxy before, so its upstream leads back here")
+	})
+}
+
+// refuse answers a request whose body nothing has read.
+func (p *Proxy) refuse(w http.ResponseWriter, r *http.Request, status int, detail string) {
+	request := nethttp.Describe(p.rules(), r)
+	nethttp.RefuseAndDiscard(w, r, request.Problem(status, detail))
+}
+
+// route returns nil if the request has no upstream.
+func (p *Proxy) route(ctx context.Context) *upstream.Upstream {
+	var name string
+	if m := meter.From(ctx, meter.HTTP); m != nil {
+		name = m.Pass.Upstream()
+	}
+	return p.config.Upstreams.Route(name)
 }
 
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -94,28 +104,35 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		nethttp.Fail(w, r, p.rules(), http.StatusNotImplemented, "a reverse proxy does not tunnel with CONNECT")
 		return
 	}
+	f := &forwarding{Proxy: p, upstream: p.route(r.Context())}
+	if f.upstream == nil {
+		p.refuse(w, r, http.StatusNotFound, "no upstream matches this request")
+		return
+	}
+	f.reverse = httputil.ReverseProxy{
+		Rewrite:        f.rewrite,
+		Transport:      f,
+		ModifyResponse: adjustResponse,
+		ErrorHandler:   f.fail,
+		BufferPool:     &p.buffers,
+		ErrorLog:       p.errorLog,
+	}
 	// Otherwise net/http would guess a type where the upstream gave none.
 	w.Header()["Content-Type"] = nil
 	if work := p.watch(r.Context()); work != nil {
 		defer work.handlerReturned()
 		r = r.WithContext(work)
 	}
-	p.reverse.ServeHTTP(w, r)
+	f.reverse.ServeHTTP(w, r)
 }
 
 func (p *Proxy) rules() *httprules.Rules { return p.provider.For(p.config.Policy()) }
 
-// Errors returns how many requests the Proxy has answered with 502 and with 504.
-func (p *Proxy) Errors() (badGateway, gatewayTimeout uint64) {
-	return p.failures.Load(), p.timeouts.Load()
-}
+// Upstreams returns those of the Config.
+func (p *Proxy) Upstreams() *upstream.Router { return p.config.Upstreams }
 
-// Close cancels the requests that nobody waits for, and closes the idle
-// connections to the upstream.
-func (p *Proxy) Close() {
-	p.close()
-	p.transport.closeIdle()
-}
+// Close cancels the requests that nobody waits for.
+func (p *Proxy) Close() { p.close() }
 
 // proxyHeaders are deleted unless a trusted proxy sent them.
 var proxyHeaders = [...]string{"X-Real-Ip", "X-Forwarded-Port", "X-Forwarded-Prefix"}
@@ -133,11 +150,12 @@ func (p *Proxy) DroppedHeaders(r *http.Request) []string {
 
 func (p *Proxy) trusts(r *http.Request) bool { return p.rules().Trusts(nethttp.Peer(r)) }
 
-func (p *Proxy) rewrite(r *httputil.ProxyRequest) {
+func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
 	in, out := r.In, r.Out
-	out.Host = cmp.Or(p.config.Host, in.Host, p.config.Upstream.Host)
-	p.setTarget(out.URL, in, out.Host)
-	p.setForwarding(out.Header, in)
+	out.Host = f.upstream.Host(in.Host)
+	setTarget(out.URL, in, out.Host, f.upstream.Prefix())
+	f.setForwarding(out.Header, in)
+	out.Header[upstream.LoopHeader] = append(out.Header[upstream.LoopHeader], f.config.Upstreams.Loop.ID())
 
 	// After an upgrade to HTTP/2 the tunnel would carry requests that no limit sees.
 	if httpguts.HeaderValuesContainsToken(out.Header["Upgrade"], "h2c") {
@@ -152,15 +170,15 @@ func (p *Proxy) rewrite(r *httputil.ProxyRequest) {
 
 // setTarget makes u print as the client's request target, byte for byte. Left
 // to itself, net/http would escape the path afresh and tidy the query.
-func (p *Proxy) setTarget(u *url.URL, in *http.Request, host string) {
+func setTarget(u *url.URL, in *http.Request, host, prefix string) {
 	path, _, _ := strings.Cut(in.RequestURI, "?")
 	if !strings.HasPrefix(path, "/") {
 		path = cmp.Or(in.URL.EscapedPath(), "/") // The target was a whole URL.
 	}
-	path = p.prefix + path
+	path = prefix + path
 	*u = url.URL{
-		Scheme:     p.transport.scheme,
-		Host:       p.config.Upstream.Host,
+		Scheme:     "http", // The replica's scheme and host replace these.
+		Host:       host,
 		Opaque:     path,
 		RawQuery:   in.URL.RawQuery,
 		ForceQuery: in.URL.ForceQuery,
@@ -194,6 +212,7 @@ func (p *Proxy) setForwarding(out http.Header, in *http.Request) {
 		for _, name := range proxyHeaders {
 			delete(out, name)
 		}
+		delete(out, p.rules().ClientIPHeader())
 		return
 	}
 	if hops := in.Header["X-Forwarded-For"]; len(hops) > 0 {
@@ -232,18 +251,18 @@ func adjustResponse(res *http.Response) error {
 }
 
 // fail answers a request that got no response, blaming the right side.
-func (p *Proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
+func (f *forwarding) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if body, ok := r.Body.(*upload); ok {
 		if body.http1 && !body.complete.Load() {
 			w.Header().Set("Connection", "close")
 		}
 		if cause := body.failure.Load(); cause != nil {
 			if errors.Is(*cause, os.ErrDeadlineExceeded) {
-				nethttp.Fail(w, r, p.rules(), http.StatusRequestTimeout, "the request's body stopped arriving")
+				nethttp.Fail(w, r, f.rules(), http.StatusRequestTimeout, "the request's body stopped arriving")
 				return
 			}
 			if r.Context().Err() == nil {
-				nethttp.Fail(w, r, p.rules(), http.StatusBadRequest, "the request's body is malformed")
+				nethttp.Fail(w, r, f.rules(), http.StatusBadRequest, "the request's body is malformed")
 				return
 			}
 		}
@@ -252,17 +271,12 @@ func (p *Proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
 		panic(http.ErrAbortHandler)
 	}
 
-	// The cause can name internal addresses, so only the log gets it.
-	if now := time.Now().Unix(); p.loggedAt.Swap(now) != now {
-		p.config.Logger.Warn("the upstream failed", "error", err)
+	detail := "the upstream could not be reached or did not answer properly"
+	status := f.upstream.Failed(err)
+	if status == http.StatusGatewayTimeout {
+		detail = "the upstream did not answer in time"
 	}
-	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
-		p.timeouts.Add(1)
-		nethttp.Fail(w, r, p.rules(), http.StatusGatewayTimeout, "the upstream did not answer in time")
-		return
-	}
-	p.failures.Add(1)
-	nethttp.Fail(w, r, p.rules(), http.StatusBadGateway, "the upstream could not be reached or did not answer properly")
+	nethttp.Fail(w, r, f.rules(), status, detail)
 }
 
 // copyBuffer has the size that io.Copy uses.

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/headgate-go/headgate/cmd/headgate/internal/upstream"
 	"github.com/headgate-go/headgate/policy"
 )
 
@@ -47,15 +48,16 @@ func newRig(t *testing.T, s settings, handler http.HandlerFunc) *rig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	target, err := ParseUpstream(cmp.Or(s.scheme, "http") + "://" + r.upstream.Listener.Addr().String() + s.prefix)
+	timeout, log := cmp.Or(s.timeout, time.Minute), slog.New(slog.DiscardHandler)
+	router, err := upstream.NewRouter(upstream.Options{
+		URLs:    []string{cmp.Or(s.scheme, "http") + "://" + r.upstream.Listener.Addr().String() + s.prefix},
+		Timeout: timeout, Logger: log, TLS: r.upstream.Client().Transport.(*http.Transport).TLSClientConfig,
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	r.proxy = New(Config{
-		Upstream: target, Timeout: cmp.Or(s.timeout, time.Minute),
-		Policy: func() *policy.Policy { return p }, Logger: slog.New(slog.DiscardHandler),
-	})
-	r.proxy.transport.http2.current.Load().plain.TLSClientConfig = r.upstream.Client().Transport.(*http.Transport).TLSClientConfig
+	t.Cleanup(router.Close)
+	r.proxy = New(Config{Upstreams: router, Timeout: timeout, Policy: func() *policy.Policy { return p }, Logger: log})
 	t.Cleanup(r.proxy.Close)
 	r.front = httptest.NewServer(r.proxy)
 	t.Cleanup(r.front.Close)
@@ -145,7 +147,9 @@ X-Hop: 1
 		},
 	} {
 		got := make(chan http.Header, 1)
-		newRig(t, settings{policy: text}, func(_ http.ResponseWriter, r *http.Request) { got <- r.Header }).send(request)
+		r := newRig(t, settings{policy: text}, func(_ http.ResponseWriter, r *http.Request) { got <- r.Header })
+		r.send(request)
+		want.Set("CDN-Loop", r.proxy.config.Upstreams.Loop.ID())
 		if h := <-got; !reflect.DeepEqual(h, want) {
 			t.Errorf("%q:\n got %v\nwant %v", text, h, want)
 		}
@@ -227,7 +231,7 @@ func TestFailuresAreBlamedOnTheRightSide(t *testing.T) {
 			t.Errorf("%s: got %+v, want %d and no address", name, c.got, c.want)
 		}
 	}
-	if failures, timeouts := reading.proxy.Errors(); failures != 1 || timeouts != 0 {
+	if failures, timeouts := reading.proxy.config.Upstreams.Errors(); failures != 1 || timeouts != 0 {
 		t.Errorf("counted %d failures and %d timeouts", failures, timeouts)
 	}
 }
@@ -245,7 +249,7 @@ func TestResponseCutShortDoesNotLookComplete(t *testing.T) {
 
 func TestBadUpstreamsAreRefusedWithoutTheirPassword(t *testing.T) {
 	for _, text := range []string{"localhost:3000", "127.0.0.1:3000", "ftp://a", "http://", "http://u:hunter2@a", "http://a?b=c", "http://u:hunter2@a:x"} {
-		if _, err := ParseUpstream(text); err == nil || strings.Contains(err.Error(), "hunter2") {
+		if _, err := upstream.NewRouter(upstream.Options{URLs: []string{text}}); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: %v", text, err)
 		}
 	}

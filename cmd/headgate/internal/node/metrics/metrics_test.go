@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/headgate-go/headgate"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/proxy"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/upstream"
 	"github.com/headgate-go/headgate/internal/store"
 	"github.com/headgate-go/headgate/internal/testkit/redistest"
 	"github.com/headgate-go/headgate/policy"
@@ -68,7 +70,12 @@ func TestEveryMetricIsWellFormedAndDocumented(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer redis.Close()
-	s := Sources{Gate: newGate(t), Reloads: new(Reloads), Proxy: new(proxy.Proxy), Fleet: store.Unwrap(redis).(store.Fleet)}
+	router, err := upstream.NewRouter(upstream.Options{URLs: []string{"http://127.0.0.1:3000"}, Logger: slog.Default()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer router.Close()
+	s := Sources{Gate: newGate(t), Reloads: new(Reloads), Proxy: proxy.New(proxy.Config{Upstreams: router, Logger: slog.Default()}), Fleet: store.Unwrap(redis).(store.Fleet)}
 	var text string
 	redistest.Await(t, "the node counts itself", func() bool {
 		text = scrape(s)

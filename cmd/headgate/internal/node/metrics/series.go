@@ -14,11 +14,10 @@ import (
 )
 
 var (
-	buildInfo      = describe("build_info", "The version that is running.", "version")
-	policyInfo     = describe("policy_info", "The hash of the policy in force.", "hash")
-	reloads        = describe("policy_reloads_total", "Attempts to reload the policy.", "result")
-	lastReload     = describe("policy_last_reload_successful", "Whether the policy file was good when last read.")
-	upstreamErrors = describe("upstream_errors_total", "Requests that the proxy answered itself because the upstream failed.", "status")
+	buildInfo  = describe("build_info", "The version that is running.", "version")
+	policyInfo = describe("policy_info", "The hash of the policy in force.", "hash")
+	reloads    = describe("policy_reloads_total", "Attempts to reload the policy.", "result")
+	lastReload = describe("policy_last_reload_successful", "Whether the policy file was good when last read.")
 )
 
 func (c collector) collectNode(out sink) {
@@ -28,9 +27,7 @@ func (c collector) collectNode(out sink) {
 	out.counter(reloads, c.Reloads.failures.Load(), "failure")
 	out.flag(lastReload, c.Reloads.Err() == nil)
 	if c.Proxy != nil {
-		badGateway, timeout := c.Proxy.Errors()
-		out.counter(upstreamErrors, badGateway, "502")
-		out.counter(upstreamErrors, timeout, "504")
+		collectUpstreams(out, c.Proxy.Upstreams())
 	}
 }
 

@@ -1,7 +1,7 @@
 // Package server is `headgate serve`: it joins one Gate and its fronts to a node.
 //
 // command.go has the flags, server.go opens the Gate and reloads
-// its policy, and listeners.go puts each front on its listener. Only the policy
+// its policy, proxy.go sets up the upstreams, and listeners.go puts each front on its listener. Only the policy
 // and the certificates change while it runs; other settings need a restart.
 package server
 
@@ -59,11 +59,12 @@ func (c *Command) Run(ctx context.Context, k *kong.Context) error {
 type Config struct {
 	Policy string `required:"" env:"HEADGATE_POLICY" placeholder:"FILE" help:"The policy; reloaded when it changes and on SIGHUP."`
 
-	Upstream        string        `env:"HEADGATE_UPSTREAM" placeholder:"URL" group:"Reverse proxy" help:"The service to protect: http://, https:// or h2c://. Turns the proxy on."`
+	Upstream        []string      `sep:"none" env:"HEADGATE_UPSTREAM" placeholder:"URL" group:"Reverse proxy" help:"The service to protect: http://, https:// or h2c://. For replicas, repeat it or put commas between URLs. This, or upstreams in the policy, turns the proxy on."`
 	Listen          string        `default:"127.0.0.1:8080" env:"HEADGATE_LISTEN" group:"Reverse proxy" help:"Address of the proxy, or off."`
-	UpstreamHost    string        `env:"HEADGATE_UPSTREAM_HOST" placeholder:"HOST" group:"Reverse proxy" help:"Host header for the upstream, instead of the client's."`
+	UpstreamHost    string        `env:"HEADGATE_UPSTREAM_HOST" placeholder:"HOST" group:"Reverse proxy" help:"Host header for --upstream, instead of the client's."`
 	UpstreamTimeout time.Duration `default:"60s" env:"HEADGATE_UPSTREAM_TIMEOUT" group:"Reverse proxy" help:"How long the upstream may take to start its response before the client gets 504."`
 	MaxBody         byteSize      `default:"16MiB" env:"HEADGATE_MAX_BODY" group:"Reverse proxy" help:"The largest request body that is read. A larger one gets 413 if a rule reads body.PATH from it."`
+	UpstreamMaxAge  time.Duration `default:"1m" env:"HEADGATE_UPSTREAM_MAX_AGE" group:"Reverse proxy" help:"The age from which a connection to an upstream gets no new request, so that new replicas behind one address get traffic."`
 	UpstreamGrace   time.Duration `default:"30s" env:"HEADGATE_UPSTREAM_GRACE" group:"Reverse proxy" help:"The longest that the upstream may work on a request whose client has left or that has timed out, while it holds a concurrency slot, may report usage or has no status yet for count_status. Once its response has begun it gets at most 4s. Other requests are cancelled at once."`
 
 	APIListen      string        `default:"127.0.0.1:8081" env:"HEADGATE_API_LISTEN" group:"Listeners" help:"Address of the decision API and forward auth, or off."`
@@ -72,6 +73,7 @@ type Config struct {
 	AdminListen    string        `default:"127.0.0.1:9090" env:"HEADGATE_ADMIN_LISTEN" group:"Listeners" help:"Address of health checks, metrics, the dashboard and the admin API, or off."`
 	ClientTimeout  time.Duration `default:"60s" env:"HEADGATE_CLIENT_TIMEOUT" group:"Listeners" help:"How long an HTTP client may stall while it sends a request or takes a response."`
 	MaxRequests    int           `default:"10000" env:"HEADGATE_MAX_REQUESTS" group:"Listeners" help:"The most requests in flight on each listener, besides WebSockets and event streams; more get 503. 0 is no bound."`
+	ProxyProtocol  bool          `env:"HEADGATE_PROXY_PROTOCOL" group:"Listeners" help:"On the proxy, api and grpc listeners, take the client's address from a PROXY header (v1 or v2) that one of trusted_proxies sends."`
 	APIToken       string        `env:"HEADGATE_API_TOKEN" placeholder:"TOKEN" group:"Listeners" help:"Bearer token that the decision API and the gRPC service require."`
 
 	TLSCert            string   `env:"HEADGATE_TLS_CERT" placeholder:"FILE" group:"TLS" help:"PEM certificate chain; reloaded when it changes. Turns TLS on."`
@@ -93,6 +95,8 @@ func (c *Config) check() error {
 		return errors.New("--upstream-grace cannot be negative")
 	case c.UpstreamTimeout <= 0:
 		return errors.New("--upstream-timeout must be more than zero")
+	case c.UpstreamMaxAge <= 0:
+		return errors.New("--upstream-max-age must be more than zero")
 	case c.ClientTimeout <= 0:
 		return errors.New("--client-timeout must be more than zero")
 	case c.ExtProcTimeout < time.Millisecond && !isOff(c.GRPCListen):
@@ -101,10 +105,8 @@ func (c *Config) check() error {
 		return errors.New("--max-requests cannot be negative")
 	case c.APIToken != "" && strings.TrimSpace(c.APIToken) == "":
 		return errors.New("--api-token is only white space")
-	case c.Upstream != "" && isOff(c.Listen):
+	case len(c.upstreamURLs()) > 0 && isOff(c.Listen):
 		return errors.New("--upstream needs the proxy, but --listen is off")
-	case c.Upstream == "" && isOff(c.APIListen) && isOff(c.GRPCListen) && isOff(c.AdminListen):
-		return errors.New("nothing to serve: give --upstream, or turn a listener on")
 	}
 	return c.Node.Check()
 }

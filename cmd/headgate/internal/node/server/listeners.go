@@ -50,6 +50,10 @@ func (s *Server) bind(name, flag, address string) (*listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address, or off", err)
 	}
+	if s.config.ProxyProtocol && slices.Contains([]string{"proxy", "api", "grpc"}, name) {
+		bound.Listener = s.withProxyProtocol(bound.Listener)
+		s.node.OnClose(func() { bound.Close() })
+	}
 	l := &listener{Listener: bound, address: bound.Addr().String()}
 	scheme := "http://"
 	if s.certs != nil && slices.Contains(s.config.TLSListeners, name) {
@@ -66,15 +70,13 @@ func (s *Server) bind(name, flag, address string) (*listener, error) {
 // serve does all that can fail before it lets any listener accept a request.
 func (s *Server) serve() error {
 	c := &s.config
-	upstream, err := s.newProxy()
-	if err != nil {
-		return err
-	}
+	forwarder := s.newProxy()
+	var err error
 	if s.certs, err = certs.Load(c.TLSCert, c.TLSKey, c.TLSClientCA); err != nil {
 		return fmt.Errorf("--tls-cert, --tls-key or --tls-client-ca: %w", err)
 	}
 	var proxyListener *listener
-	if upstream != nil {
+	if forwarder != nil {
 		if proxyListener, err = s.bind("proxy", "--listen", c.Listen); err != nil {
 			return err
 		}
@@ -107,8 +109,8 @@ func (s *Server) serve() error {
 	// A token that was read from a file ends in a newline that no header can carry.
 	token := strings.TrimSpace(c.APIToken)
 	if proxyListener != nil {
-		gated := httpgate.New(s.gate, httpgate.Options{MaxBody: int64(c.MaxBody), Logger: s.log})(upstream)
-		s.node.Serve(proxyListener.Listener, s.newHTTPServer(gated, proxyListener.tls))
+		gated := httpgate.New(s.gate, httpgate.Options{MaxBody: int64(c.MaxBody), Logger: s.log})(forwarder)
+		s.node.Serve(proxyListener.Listener, s.newHTTPServer(forwarder.RefuseLoops(gated), proxyListener.tls))
 		s.ProxyURL = proxyListener.address
 	}
 	if apiListener != nil {
@@ -126,25 +128,10 @@ func (s *Server) serve() error {
 		s.node.Serve(grpcListener.Listener, rlsgrpc.NewServer(rls.New(s.gate, s.log), options))
 	}
 	if adminListener != nil {
-		s.node.ServeUntilClose(adminListener.Listener, s.newHTTPServer(s.adminHandler(adminAPI, upstream), adminListener.tls))
+		s.node.ServeUntilClose(adminListener.Listener, s.newHTTPServer(s.adminHandler(adminAPI, forwarder), adminListener.tls))
 		s.AdminURL = adminListener.address
 	}
 	return nil
-}
-
-// newProxy returns nil if there is no upstream.
-func (s *Server) newProxy() (*proxy.Proxy, error) {
-	c := &s.config
-	if c.Upstream == "" {
-		return nil, nil
-	}
-	target, err := proxy.ParseUpstream(c.Upstream)
-	if err != nil {
-		return nil, fmt.Errorf("--upstream: %w", err)
-	}
-	p := proxy.New(proxy.Config{Upstream: target, Host: c.UpstreamHost, Timeout: c.UpstreamTimeout, Grace: c.UpstreamGrace, Policy: s.gate.Policy, Logger: s.log})
-	s.node.OnClose(p.Close)
-	return p, nil
 }
 
 func (s *Server) warnIfOpen(l *listener) {
@@ -167,10 +154,10 @@ func (s *Server) newHTTPServer(handler http.Handler, config *tls.Config) node.Se
 	})
 }
 
-func (s *Server) adminHandler(adminAPI http.Handler, upstream *proxy.Proxy) http.Handler {
+func (s *Server) adminHandler(adminAPI http.Handler, forwarder *proxy.Proxy) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", adminAPI)
-	mux.Handle("GET /metrics", metrics.Handler(metrics.Sources{Gate: s.gate, Fleet: s.fleet, Proxy: upstream, Reloads: &s.reloads, AccessLog: s.accessLog}))
+	mux.Handle("GET /metrics", metrics.Handler(metrics.Sources{Gate: s.gate, Fleet: s.fleet, Proxy: forwarder, Reloads: &s.reloads, AccessLog: s.accessLog}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	// Redis is left out on purpose: its outage would take every node out of
 	// service at once, and a node can decide without it.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 
 	"github.com/headgate-go/headgate"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/admin"
@@ -13,6 +14,7 @@ import (
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/build"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/certs"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/metrics"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/upstream"
 	"github.com/headgate-go/headgate/internal/state"
 	"github.com/headgate-go/headgate/internal/store"
 	"github.com/headgate-go/headgate/policy"
@@ -35,6 +37,8 @@ type Server struct {
 	// accessLog is nil without --access-log.
 	accessLog *accesslog.Log
 	reloads   metrics.Reloads
+	// upstreams is nil if the proxy is off.
+	upstreams *upstream.Router
 	// addresses are those of the listeners that are on, for the log.
 	addresses []slog.Attr
 }
@@ -50,6 +54,12 @@ func Start(n *node.Node, c Config, reload <-chan os.Signal) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{config: c, node: n, log: n.Log, denials: admin.NewDenials(n.Log)}
+	if err := s.checkPolicy(p); err != nil {
+		return nil, err
+	}
+	if err := s.openUpstreams(p); err != nil {
+		return nil, err
+	}
 	if err := s.openGate(p); err != nil {
 		return nil, err
 	}
@@ -64,12 +74,12 @@ func Start(n *node.Node, c Config, reload <-chan os.Signal) (*Server, error) {
 func (s *Server) openGate(p *policy.Policy) error {
 	c := &s.config
 	listeners := []string{c.APIListen, c.GRPCListen, c.AdminListen}
-	if c.Upstream != "" {
+	if s.upstreams != nil {
 		listeners = append(listeners, c.Listen)
 	}
 	s.state = s.node.OpenState(c.Node, node.Identity{
 		Command: "serve", Redis: c.Redis.Redis, Namespace: c.Redis.Namespace,
-		Rules: c.Policy, Listeners: listeners, Upstream: c.Upstream,
+		Rules: c.Policy, Listeners: listeners, Upstream: strings.Join(c.upstreamURLs(), ","),
 	})
 	observer, err := s.openObserver()
 	if err != nil {
@@ -82,6 +92,7 @@ func (s *Server) openGate(p *policy.Policy) error {
 		MinNodes: c.Node.MinNodes,
 		MaxKeys:  c.Node.MaxKeys,
 		Logger:   s.log,
+		Routes:   s.upstreams != nil,
 		OnDenial: s.denials.Observe,
 	}
 	redis, err := c.Redis.Open(s.state.Key(), s.log)
@@ -104,7 +115,7 @@ func (s *Server) openGate(p *policy.Policy) error {
 // apply takes the result of reading the policy again.
 func (s *Server) apply(p *policy.Policy, err error) {
 	if err == nil {
-		err = s.gate.Update(p)
+		err = s.install(p)
 	}
 	s.reloads.Record(err)
 	if err != nil {

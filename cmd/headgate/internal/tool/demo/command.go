@@ -71,7 +71,7 @@ func (c *Command) Run(ctx context.Context, k *kong.Context) error {
 	// The settings are spelled out so that no HEADGATE_ variable can join the
 	// demo to a real fleet.
 	s, err := server.Start(n, server.Config{
-		Policy: policyPath, Upstream: "http://" + upstream.Addr().String(),
+		Policy: policyPath, Upstream: []string{"http://" + upstream.Addr().String()},
 		Listen: orFreePort(c.Listen), AdminListen: orFreePort(c.AdminListen), APIListen: "off", GRPCListen: "off",
 		UpstreamTimeout: clientTimeout, ClientTimeout: clientTimeout,
 		Node:  node.Flags{MinNodes: 1, MaxKeys: 100_000, StateDir: "off"},
