@@ -2,6 +2,7 @@ package observe
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -146,8 +147,8 @@ func TestAReaderThatStallsHoldsNoRequestUp(t *testing.T) {
 
 	// Long lines soon fill the pipe and the buffer.
 	policy := "limits:"
-	for _, letter := range "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" {
-		policy += "\n  - {name: " + strings.Repeat(string(letter), 60) + ", rate: 1M/s}"
+	for i := range 50 {
+		policy += fmt.Sprintf("\n  - {name: limit-%050d, rate: 1M/s}", i)
 	}
 	n := nodetest.Start(t, policy, echo(t), "--access-log="+pipe)
 	for sent := 0; n.Metrics()[`headgate_access_log_lines_total{result="dropped"}`] == 0; sent++ {
