@@ -47,12 +47,19 @@ type race struct {
 // run lets the contenders take turns, each round led by another, and prints the
 // metrics given.
 func run(b *testing.B, metrics []metric, contenders ...contender) race {
+	for _, c := range contenders {
+		c.turn() // to warm up
+	}
+	return runRounds(b, *rounds, metrics, contenders...)
+}
+
+// runRounds is run for contenders whose turns warm themselves up.
+func runRounds(b *testing.B, rounds int, metrics []metric, contenders ...contender) race {
 	r := race{turns: map[string][]figures{}}
 	for _, c := range contenders {
 		r.names = append(r.names, c.name)
-		c.turn()
 	}
-	for round := range *rounds {
+	for round := range rounds {
 		for i := range contenders {
 			c := contenders[(round+i)%len(contenders)]
 			runtime.GC() // or one contender would pay for another's garbage

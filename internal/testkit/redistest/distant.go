@@ -2,6 +2,8 @@ package redistest
 
 import (
 	"net"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -30,6 +32,30 @@ func (s *Server) Distant(roundTrip time.Duration) *Distant {
 		both.Wait()
 	})
 	return d
+}
+
+// MoveAway returns distant addresses of one server, or of all a cluster's. A cluster
+// announces them from then on, so that clients go to no other.
+func MoveAway(servers []*Server, roundTrip time.Duration) (addrs []string) {
+	var announced []string
+	for _, s := range servers {
+		addr := s.Distant(roundTrip).Addr
+		addrs = append(addrs, addr)
+		if _, port, _ := net.SplitHostPort(addr); len(servers) > 1 {
+			s.Do("CONFIG", "SET", "cluster-announce-bus-port", strconv.Itoa(s.port+busOffset))
+			s.Do("CONFIG", "SET", "cluster-announce-port", port)
+			announced = append(announced, addr+"@")
+		}
+	}
+	for _, s := range servers {
+		for _, addr := range announced {
+			Await(s.t, "the cluster to announce its new addresses", func() bool {
+				nodes, _ := s.Do("CLUSTER", "NODES").ToString()
+				return strings.Contains(nodes, addr)
+			})
+		}
+	}
+	return addrs
 }
 
 // URL returns what to pass to redisstore.Open.
