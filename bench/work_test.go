@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"iter"
+	"math/bits"
 	"math/rand/v2"
 	"runtime"
 	"strings"
@@ -30,6 +31,8 @@ func newWorkload(keys, length int, pick func() int) workload {
 		w.distinct = append(w.distinct, fmt.Sprintf("user:%08d", i))
 	}
 	var all strings.Builder
+	all.Grow(length * len(w.distinct[0]))
+	w.order = make([]string, 0, length)
 	for range length {
 		all.WriteString(w.distinct[pick()])
 	}
@@ -41,15 +44,18 @@ func newWorkload(keys, length int, pick func() int) workload {
 
 func oneKey() workload { return newWorkload(1, 1, func() int { return 0 }) }
 
+// lengthFor has each key several times. More would only give the garbage collector work.
+func lengthFor(keys int) int { return min(4<<bits.Len(uint(keys)), 1<<22) }
+
 func uniform(keys int) workload {
 	r := rand.New(rand.NewPCG(1, 2))
-	return newWorkload(keys, 1<<22, func() int { return r.IntN(keys) })
+	return newWorkload(keys, lengthFor(keys), func() int { return r.IntN(keys) })
 }
 
 // zipf has the exponent 1.1: of 100,000 keys, the busiest 100 get 58% of requests.
 func zipf(keys int) workload {
 	z := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.1, 1, uint64(keys-1))
-	return newWorkload(keys, 1<<22, func() int { return int(z.Uint64()) })
+	return newWorkload(keys, lengthFor(keys), func() int { return int(z.Uint64()) })
 }
 
 // workloads yields each kind by name, made only if it is wanted.

@@ -77,10 +77,12 @@ func scriptFor(op *store.Op) *script {
 	}
 }
 
-// appendRequest packs op as its script unpacks it. One binary argument costs
-// Redis far less than a dozen numbers in text, and loses no digits. calendar is
-// where op's calendar starts in the next argument, counting from one, or zero.
-func appendRequest(b []byte, op *store.Op, d *digest, onReplica bool, calendar int) []byte {
+// appendRequest packs op as its script unpacks it. Binary arguments cost Redis far
+// less than a dozen numbers in text, and lose no digits.
+//
+// A rate operation has a request of a fixed size, and adds to details only if it needs
+// more. Most do not, and each field takes Redis time to unpack.
+func appendRequest(b, details []byte, op *store.Op, d *digest, onReplica bool) (_, _ []byte) {
 	switch scriptFor(op) {
 	case slotsScript:
 		h := &op.Hold
@@ -93,13 +95,32 @@ func appendRequest(b []byte, op *store.Op, d *digest, onReplica bool, calendar i
 		}
 	default:
 		r, c := &op.Rule, &op.Change
-		b = appendDoubles(b, r.N, float64(r.Period), r.Capacity, float64(r.Origin),
-			c.Refund, float64(c.RefundAt), c.Debit, c.Need, c.Overdraft, c.Spare, float64(op.Now))
-		b = append(b, byte(r.Algorithm), r.Months, bit(c.Insist), bit(onReplica), bit(packed(op)))
-		b = append(b, d[:fieldBytes]...)
-		b = binary.LittleEndian.AppendUint16(b, uint16(op.ID.Quota))
-		b = appendDoubles(b, op.Previous.Rate, float64(sinceChange(op)))
-		b = binary.LittleEndian.AppendUint16(b, uint16(calendar))
+		var detailsAt int // counting from one
+		if onReplica || needsDetails(op) {
+			detailsAt = len(details) + 1
+			details = appendDetails(details, op, d, onReplica)
+		}
+		b = appendDoubles(b, r.N, float64(r.Period), r.Capacity, c.Debit, c.Need)
+		b = binary.LittleEndian.AppendUint16(append(b, byte(r.Algorithm), bit(c.Insist)), uint16(detailsAt))
+	}
+	return b, details
+}
+
+func needsDetails(op *store.Op) bool {
+	r, c := &op.Rule, &op.Change
+	return r.Origin != 0 || r.Months != 0 || c.Refund != 0 || c.Overdraft != 0 || c.Spare != 0 ||
+		op.Now != 0 || packed(op) || op.ID.Quota != store.WholeBucket || op.Previous.Rate != 0 || needsCalendar(op)
+}
+
+func appendDetails(b []byte, op *store.Op, d *digest, onReplica bool) []byte {
+	r, c := &op.Rule, &op.Change
+	b = appendDoubles(b, float64(r.Origin), c.Refund, float64(c.RefundAt), c.Overdraft, c.Spare,
+		float64(op.Now), op.Previous.Rate, float64(sinceChange(op)))
+	b = binary.LittleEndian.AppendUint16(b, uint16(op.ID.Quota))
+	b = append(b, d[:fieldBytes]...)
+	b = append(b, r.Months, bit(onReplica), bit(packed(op)), bit(needsCalendar(op)))
+	if needsCalendar(op) {
+		b = appendCalendar(b, op)
 	}
 	return b
 }

@@ -126,10 +126,8 @@ func TestScriptsConformUnderLua54(t *testing.T) {
 			storetest.Run(t, func(op store.Op) (store.Result, error) {
 				op.ExpectedKeys = expectedKeys
 				d := new(digestOf(op.ID))
-				args := []string{string(appendRequest(nil, &op, d, false, 0))}
-				if needsCalendar(&op) {
-					args = []string{string(appendRequest(nil, &op, d, false, 1)), string(appendCalendar(nil, &op))}
-				}
+				request, details := appendRequest(nil, nil, &op, d, false)
+				args := []string{string(request), string(details)}
 				reply, err := lua.eval(scriptFor(&op), []string{string(appendKey(nil, "", &op, d))}, args)
 				if err != nil {
 					return store.Result{}, err

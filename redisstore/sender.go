@@ -27,13 +27,13 @@ var errUnreplicated = errors.New("no replica acknowledged the write")
 // buffers are reused, so a call allocates only its reply.
 type sender struct {
 	*server
-	batch     batch
-	text      []byte
-	calendars []byte
-	words     []string
-	merged    []job
-	groups    []group
-	commands  []valkey.Completed
+	batch    batch
+	text     []byte
+	details  []byte
+	words    []string
+	merged   []job
+	groups   []group
+	commands []valkey.Completed
 	// outcomes are the jobs of this batch that have ended or wait for a replica.
 	outcomes []outcome
 }
@@ -167,19 +167,14 @@ func (s *sender) command(conn *redisnet.Conn, g group, verb, name string) valkey
 	for i := range g {
 		s.words = append(s.words, s.keep(appendKey(s.text, s.b.prefix, &g[i].call.Op, &g[i].digest)))
 	}
-	requests, calendars := s.text, s.calendars[:0]
+	requests := s.text
+	s.details = s.details[:0]
 	for i := range g {
-		op, calendar := &g[i].call.Op, 0
-		if needsCalendar(op) {
-			calendar = len(calendars) + 1
-			calendars = appendCalendar(calendars, op)
-		}
-		requests = appendRequest(requests, op, &g[i].digest, s.replica, calendar)
+		requests, s.details = appendRequest(requests, s.details, &g[i].call.Op, &g[i].digest, s.replica)
 	}
 	s.words = append(s.words, s.keep(requests))
-	if len(calendars) > 0 {
-		s.calendars = calendars
-		s.words = append(s.words, s.keep(append(s.text, calendars...)))
+	if len(s.details) > 0 {
+		s.words = append(s.words, s.keep(append(s.text, s.details...)))
 	}
 	return conn.Command(s.words...)
 }

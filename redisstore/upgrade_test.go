@@ -22,7 +22,6 @@ type firstRelease struct {
 
 func (old firstRelease) do(op store.Op) store.Result {
 	old.t.Helper()
-	const requestBytes = 101
 	name := "counter.lua"
 	if op.Rule.Algorithm == bucket.SlidingWindow {
 		name = "sliding.lua"
@@ -31,7 +30,11 @@ func (old firstRelease) do(op store.Op) store.Result {
 	if err != nil {
 		old.t.Fatal(err)
 	}
-	request := appendRequest(nil, &op, new(digestOf(op.ID)), false, 0)[:requestBytes]
+	r, c, d := op.Rule, op.Change, digestOf(op.ID)
+	request := appendDoubles(nil, r.N, float64(r.Period), r.Capacity, float64(r.Origin),
+		c.Refund, float64(c.RefundAt), c.Debit, c.Need, c.Overdraft, c.Spare, float64(op.Now))
+	request = append(request, byte(r.Algorithm), r.Months, bit(c.Insist), 0, bit(packed(&op)))
+	request = append(request, d[:fieldBytes]...)
 	reply, err := old.server.Do("EVAL", string(source), "1", old.key(op), string(request)).ToString()
 	call := store.Call{Op: op}
 	if err != nil || decode(&call, doubles(reply)) != nil {

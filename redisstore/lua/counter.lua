@@ -32,7 +32,7 @@ local function apply(key, offset)
   -- A window's calendar is its bounds, whether it keeps its usage, and a store.Kind.
   local RATE, RESET, USAGE = 0, 2, 3
   local bounds, keep, action = nil, false, RATE
-  if calendar > 0 then
+  if calendar then
     bounds = { struct.unpack('<dddddBB', ARGV[2], calendar) }
     keep, action = bounds[6] == 1, bounds[7]
   end

@@ -3,7 +3,7 @@
 -- One key gets a bare reply. Several get a list, with an error in the place of
 -- any that failed: the operations before it have been charged and must be answered.
 
-local REQUEST_BYTES = 121
+local REQUEST_BYTES = 44
 
 if #KEYS == 1 then
   return apply(KEYS[1], 1)
