@@ -137,7 +137,7 @@ func (c *call) settle(u *Usage) {
 	for i := range limits {
 		m := &limits[i]
 		switch {
-		case !m.rule.is(settling) && len(u.Cost) == 0 || !m.took():
+		case !m.rule.is(settling) && len(u.Cost) == 0 || !m.debited():
 		case !m.refunded:
 			m.amount = c.gate.settle(&c.pricing, m.rule, m.charge, m.charge.Amount, m.stated, u)
 		case u.statusKnown():

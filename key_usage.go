@@ -84,3 +84,9 @@ func (c *call) addCounter(rule *limitRule, hit *policy.Hit, key limit.Key, first
 
 // onlyCounts reports whether addCounter added m. It has no balance to show.
 func (m *matchedLimit) onlyCounts() bool { return m.rule.KeepUsage && m.quota == m.rule.own.counter }
+
+// debited reports whether the limit took the request's amount. One that keeps its
+// usage in shadow mode does so even when it would have denied the request.
+func (m *matchedLimit) debited() bool {
+	return m.took() || m.rule.shadow && m.rule.KeepUsage && m.charge.Decision.Reason == RateLimited
+}

@@ -32,7 +32,7 @@ const (
 // writeTicket hands an allowed call's charges over to a ticket. It returns none
 // if there is nothing to settle or release.
 func (c *call) writeTicket(ttl time.Duration) string {
-	if !slices.ContainsFunc(c.limits, func(m matchedLimit) bool { return m.rule.is(settling) && m.took() }) {
+	if !slices.ContainsFunc(c.limits, func(m matchedLimit) bool { return m.rule.is(settling) && m.debited() }) {
 		return ""
 	}
 	// Limits on requests go along, since Usage.Cost may restate their amount.
@@ -40,7 +40,7 @@ func (c *call) writeTicket(ttl time.Duration) string {
 	var lines []string
 	for i := range c.limits {
 		m := &c.limits[i]
-		if !m.took() {
+		if !m.debited() {
 			continue
 		}
 		mark := markEstimated

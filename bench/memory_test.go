@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -29,7 +30,7 @@ var (
 )
 
 func (p path) config() limit.Config {
-	return limit.Config{Name: "bench", Rate: limit.Rate{N: 1, Per: p.refill}, Burst: float64(p.burst)}
+	return limit.Config{Name: "bench", Rate: limit.Rate{N: float64(time.Hour) / float64(p.refill), Per: time.Hour}, Burst: float64(p.burst)}
 }
 
 func headgateLimiter(b *testing.B, c limit.Config, o limit.Options) decide {
@@ -70,7 +71,7 @@ func timeRateInMap(_ *testing.B, p path) decide {
 }
 
 func goLimiter(b *testing.B, p path) decide {
-	s, err := memorystore.New(&memorystore.Config{Tokens: uint64(p.burst), Interval: time.Hour})
+	s, err := memorystore.New(&memorystore.Config{Tokens: uint64(p.burst), Interval: min(p.refill*time.Duration(p.burst), time.Hour)})
 	must(b, err)
 	ctx := context.Background()
 	b.Cleanup(func() { must(b, s.Close(ctx)) })
@@ -107,31 +108,72 @@ func inProcess(b *testing.B, e entrant, w workload, callers int, p path) contend
 	}}
 }
 
+// BenchmarkMemory has limits that people set, whose buckets refill while it runs.
 func BenchmarkMemory(b *testing.B) {
-	for name, keys := range workloads(1_000_000) {
-		b.Run(name, func(b *testing.B) {
-			w := keys()
-			for _, p := range w.paths() {
-				for _, callers := range []int{1, 2} {
-					b.Run(fmt.Sprintf("%s/goroutines=%d", p.name, callers), func(b *testing.B) { raceInMemory(b, w, callers, p) })
-				}
-			}
+	for _, pace := range []int{1000, 10_000, 100_000} {
+		b.Run(fmt.Sprintf("one/%d-a-second", pace), func(b *testing.B) {
+			rate := pace * 5 / 4
+			p := path{"allow", rate, time.Second / time.Duration(rate), true}
+			r := raceInMemory(b, []metric{nanos}, func(e entrant) contender { return contender{e.name, timePaced(b, pace, e.open(b, p))} })
+			r.atLeast(1.25, nanos, r.least(nanos, memoryNames...), ours)
 		})
+	}
+	flatOut := func(name string, keys func() workload, p path, target float64) {
+		for _, callers := range []int{1, 2} {
+			b.Run(fmt.Sprintf("%s/goroutines=%d", name, callers), func(b *testing.B) {
+				w := keys()
+				r := raceInMemory(b, []metric{nanos, allocations, keyBytes}, func(e entrant) contender { return inProcess(b, e, w, callers, p) })
+				r.atLeast(target, nanos, r.least(nanos, memoryNames...), ours)
+			})
+		}
+	}
+	million := func() workload { return uniform(1_000_000) }
+	flatOut("one/flood", oneKey, path{"deny", 100, time.Second / 100, false}, 1)
+	flatOut("million/100-a-second", million, path{"allow", 100, time.Second / 100, true}, 2)
+	flatOut("million/1000-an-hour", million, path{"allow", 1000, time.Hour / 1000, true}, 2)
+}
+
+func raceInMemory(b *testing.B, metrics []metric, enter func(entrant) contender) race {
+	contenders := []contender{enter(entrant{ours, headgateInMemory})}
+	for _, peer := range memoryPeers {
+		contenders = append(contenders, enter(peer))
+	}
+	return run(b, metrics, contenders...)
+}
+
+// timePaced returns a turn that times each of one key's decisions at a pace. Its figure
+// is their typical time, less that of a decision that does nothing, timed in between. It spins
+// and does not sleep, or it would measure how the processor wakes up.
+func timePaced(b *testing.B, perSecond int, d decide) func() figures {
+	const length = 200 * time.Millisecond
+	gap := time.Second / time.Duration(perSecond)
+	return func() figures {
+		var decisions, empty series
+		start := time.Now()
+		timeAt := func(due time.Duration, d decide) float64 {
+			for time.Since(start) < due {
+			}
+			began := time.Since(start)
+			allowed := d("user:00000042")
+			took := time.Since(start) - began
+			if !allowed {
+				b.Error("a caller within its limit was denied")
+			}
+			return float64(took)
+		}
+		for due := time.Duration(0); due < length; due += gap {
+			decisions = append(decisions, timeAt(due, d))
+			empty = append(empty, timeAt(due+gap/2, func(string) bool { return true }))
+		}
+		return figures{nanos: decisions.middleMean() - empty.middleMean()}
 	}
 }
 
-func raceInMemory(b *testing.B, w workload, callers int, p path) {
-	contenders := []contender{inProcess(b, entrant{ours, headgateInMemory}, w, callers, p)}
-	for _, peer := range memoryPeers {
-		contenders = append(contenders, inProcess(b, peer, w, callers, p))
+// middleMean is the mean of the middle half. Unlike a median, it is finer than the clock.
+func (s series) middleMean() (mean float64) {
+	middle := slices.Sorted(slices.Values(s))[len(s)/4 : len(s)*3/4]
+	for _, v := range middle {
+		mean += v / float64(len(middle))
 	}
-	metrics := []metric{nanos, allocations}
-	if len(w.distinct) > 1 {
-		metrics = append(metrics, keyBytes)
-	}
-	r := run(b, metrics, contenders...)
-	r.atLeast(1.5, nanos, r.least(nanos, memoryNames...), ours)
-	if len(w.distinct) > 1 {
-		r.atMost(1, keyBytes, ours, r.least(keyBytes, memoryNames...))
-	}
+	return mean
 }

@@ -67,8 +67,8 @@ func workloads(keys int) iter.Seq2[string, func() workload] {
 	}
 }
 
-// A path is the answer that a race is about, and a limit that always gives it.
-// Both limits refill one unit a minute, so that no bucket fills up and is dropped.
+// A path is the answer that a race is about, and a limit that always gives it: a
+// burst, of which one unit comes back in each refill.
 type path struct {
 	name    string
 	burst   int
@@ -76,20 +76,12 @@ type path struct {
 	allowed bool
 }
 
+// These limits refill one unit a minute, so that no bucket fills up and is dropped.
 var (
 	// The burst is the largest whose refill time fits in every peer's nanoseconds.
 	allowPath = path{"allow", 100_000_000, time.Minute, true}
 	denyPath  = path{"deny", 1, time.Minute, false}
 )
-
-// paths returns both paths. One key would drain the usual burst within seconds,
-// so it gets a larger one, and the faster refill that that needs.
-func (w workload) paths() []path {
-	if len(w.distinct) == 1 {
-		return []path{{"allow", 6_000_000_000, time.Second, true}, denyPath}
-	}
-	return []path{allowPath, denyPath}
-}
 
 // decide asks a limiter about one request.
 type decide func(key string) (allowed bool)
@@ -140,7 +132,7 @@ func (w workload) drive(b *testing.B, callers int, p path, d decide) func() figu
 		all.Wait()
 		elapsed, n := time.Since(start), float64(total.Load())
 		runtime.ReadMemStats(&after)
-		// A drained bucket does admit one request a minute.
+		// A drained bucket does admit a request at each refill.
 		if share := float64(stray.Load()) / n; share > 0 && p.allowed || share > 0.5 {
 			b.Errorf("%d of %.0f answers were not on the %s path", stray.Load(), n, p.name)
 		}

@@ -73,7 +73,9 @@ func (b Bucket) Forget() {
 	e.debit = 0
 	e.refunds = slices.DeleteFunc(e.refunds, func(r refund) bool { return !e.limiter.keepsEndedWindow(r.At, now) })
 	e.share, e.debt = nil, nil
-	e.reports.refundable, e.reports.refunded = 0, 0
+	if r := e.reports; r != nil {
+		r.refundable, r.refunded = 0, 0
+	}
 }
 
 // Credit gives units back to a token bucket or the current fixed window,

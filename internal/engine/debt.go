@@ -88,7 +88,7 @@ func (f *fleet) refundShareLocked(e *entry, amount float64, at, now int64) {
 		amount -= before - d.owed(whole, now)
 	}
 	// What a token bucket's debt lacks may have refilled. What a window's lacks was reported.
-	if r := &e.reports; amount > bucket.Epsilon && (at <= r.sent || whole.Algorithm != bucket.TokenBucket) {
+	if r := e.reports; r != nil && amount > bucket.Epsilon && (at <= r.sent || whole.Algorithm != bucket.TokenBucket) {
 		amount = min(amount, r.refundable)
 		r.refundable -= amount
 		r.refunded += amount
@@ -119,10 +119,13 @@ type reports struct {
 	portion   portion
 }
 
+// awaitsRecheck is false for a nil reports.
+func (r *reports) awaitsRecheck() bool { return r != nil && r.recheckAt != 0 }
+
 // refundReportedLocked refunds no more from each report than it debited, since a
 // sliding window takes a refund only from the use that it names.
 func (f *fleet) refundReportedLocked(e *entry, now int64) {
-	r := &e.reports
+	r := e.reports
 	if r.inFlight > 0 {
 		return
 	}
@@ -138,8 +141,8 @@ func (f *fleet) refundReportedLocked(e *entry, now int64) {
 
 // endShareLocked ends the entry's share, since the store has answered.
 func (call *rateCall) endShareLocked(now int64) {
-	e, r := call.entry, &call.entry.reports
-	if call.sent >= r.recheckAt {
+	e, r := call.entry, call.entry.reports
+	if r != nil && call.sent >= r.recheckAt {
 		r.recheckAt = 0
 	}
 	if e.share != nil && call.debt != nil && call.fleet.nodes() > 1 {
@@ -153,6 +156,9 @@ func (call *rateCall) reportSentLocked(owed float64, now int64) {
 	e := call.entry
 	call.debt, call.owed = e.debt, owed
 	e.debt = nil
+	if e.reports == nil {
+		e.reports = new(reports)
+	}
 	e.reports.inFlight++
 	e.reports.sent = now
 	e.reports.refundable += owed
@@ -160,7 +166,7 @@ func (call *rateCall) reportSentLocked(owed float64, now int64) {
 
 // reportFailedLocked returns how much of the call's debt is owed again.
 func (call *rateCall) reportFailedLocked(now int64) float64 {
-	r := &call.entry.reports
+	r := call.entry.reports
 	refunded := min(r.refunded, call.owed)
 	r.inFlight--
 	r.refunded -= refunded

@@ -38,10 +38,10 @@ type entry struct {
 	flushedAt int64
 
 	traffic traffic
-	// share and debt are nil except in an outage.
+	// share and debt are nil except in an outage, and reports until after one.
 	share   *share
 	debt    *debt
-	reports reports
+	reports *reports
 
 	// Under Eventual, pressing says that debit goes with the next possible call, and
 	// busy that it must not even wait for others to share that call.

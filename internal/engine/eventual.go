@@ -2,6 +2,7 @@ package engine
 
 import (
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/headgate-go/headgate/internal/bucket"
@@ -210,22 +211,22 @@ func (f *fleet) debitIsDueLocked(e *entry, now int64) bool {
 // recheckLocked asks about an empty bucket in the background, in case another node
 // has refunded or reset it.
 func (f *fleet) recheckLocked(e *entry, snap *snapshot, now int64) {
-	if snap.known() && now-snap.received >= denialMemory && !e.flushingLocked(now) && f.backgroundCalls.Load() < f.maxCallsFor(e.limiter) {
+	if snap.known() && now-snap.received >= denialMemory && !e.flushingLocked(now) && f.mayCallInBackground(e.limiter) {
 		f.syncRateLocked(e, now)
 	}
 }
 
-// maxCallsFor returns how many background calls may be in flight for one more to
-// be started under l.
-func (f *fleet) maxCallsFor(l *Limiter) int64 {
-	if l.isEventual() {
-		return f.maxReports()
+// backgroundOf returns the count of l's background calls in flight, and its bound.
+func (f *fleet) backgroundOf(l *Limiter) (inFlight *atomic.Int64, most int64) {
+	if !l.isEventual() {
+		return &f.backgroundCalls, maxBackgroundCalls
 	}
-	return maxBackgroundCalls
+	return &f.eventualCalls, min(max(int64(f.backend.Timeout()/timeoutPerReport), maxBackgroundCalls), maxReports)
 }
 
-func (f *fleet) maxReports() int64 {
-	return min(max(int64(f.backend.Timeout()/timeoutPerReport), maxBackgroundCalls), maxReports)
+func (f *fleet) mayCallInBackground(l *Limiter) bool {
+	inFlight, most := f.backgroundOf(l)
+	return inFlight.Load() < most
 }
 
 // reportNow sends what this node has admitted of a bucket, ahead of any later call about it.

@@ -29,9 +29,10 @@ type fleet struct {
 	// slotKeys counts the slot entries that are within maxKeys.
 	slotKeys atomic.Int64
 
-	// backgroundCalls counts the calls in flight for which no request waits.
-	backgroundCalls atomic.Int64
-	maintainer      maintainer
+	// backgroundCalls counts the calls in flight for which no request waits. Those of
+	// eventual limits are so many that they would crowd out the rest, so they count apart.
+	backgroundCalls, eventualCalls atomic.Int64
+	maintainer                     maintainer
 	// roundTrip is a moving average of the store's answer time, in microseconds.
 	roundTrip atomic.Int64
 

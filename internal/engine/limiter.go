@@ -12,27 +12,29 @@ import (
 // Limiter is a limit's numbers on a node. limit.Limiter documents its methods, the
 // accuracy that it gives up, and when not to use it.
 type Limiter struct {
-	node   *Node
-	rule   *bucket.Rule // in params
-	params params
-	config Config
-	// paramsHash is a hash of params. A lease or a denial is good only for the
-	// params under which it was given.
-	paramsHash uint64
+	// What a decision in memory reads comes first, so that it touches few cache lines.
+	node *Node
+	rule *bucket.Rule // in params
 	// quota names the count that it uses in each bucket, since overrides count apart.
 	quota store.Quota
-	// previous is a token bucket's rate before its numbers last changed.
-	previous bucket.Previous
-	// overdraft is what a token bucket refills within MaxDelay.
-	overdraft float64
 	// immediate marks a rate limit above zero that has no MaxDelay.
 	immediate bool
 	// simpleBucket marks an immediate token bucket without CountDenied: the fast path.
 	simpleBucket bool
-	ownsNode     bool
 	// private marks a limiter made by New without a store, whose fingerprints
 	// nothing else ever sees.
-	private bool
+	private  bool
+	ownsNode bool
+	params   params
+
+	// paramsHash is a hash of params. A lease or a denial is good only for the
+	// params under which it was given.
+	paramsHash uint64
+	// overdraft is what a token bucket refills within MaxDelay.
+	overdraft float64
+	// previous is a token bucket's rate before its numbers last changed.
+	previous bucket.Previous
+	config   Config
 	// queues has the callers of Wait, and sleepers the requests that wait for a window.
 	queues, sleepers queues
 }

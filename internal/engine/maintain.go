@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -89,13 +90,18 @@ func (f *fleet) close() {
 	for range 2 {
 		f.maintain(deadline)
 		f.awaitBackgroundCalls(1, deadline)
+		awaitFewer(&f.eventualCalls, 1, deadline)
 	}
 }
 
-// awaitBackgroundCalls waits until fewer than most are in flight. It reports whether
-// that came before the deadline.
 func (f *fleet) awaitBackgroundCalls(most int64, deadline time.Time) bool {
-	for f.backgroundCalls.Load() >= most {
+	return awaitFewer(&f.backgroundCalls, most, deadline)
+}
+
+// awaitFewer waits until fewer than most calls are in flight. It reports whether
+// that came before the deadline.
+func awaitFewer(inFlight *atomic.Int64, most int64, deadline time.Time) bool {
+	for inFlight.Load() >= most {
 		if !time.Now().Before(deadline) {
 			return false
 		}
@@ -153,26 +159,22 @@ func (f *fleet) maintain(deadline time.Time) {
 	entries := t.entries
 	t.entries = nil
 	t.mu.Unlock()
-	kept := entries[:0]
-	for _, e := range entries {
-		if !f.awaitBackgroundCalls(f.maxCallsForEntry(e), deadline) || f.maintainEntry(e, f.clock.now()) {
-			kept = append(kept, e)
+	kept, unvisited := entries[:0], entries
+	for hasRoom := f.awaitBackgroundCalls(maxBackgroundCalls, deadline); hasRoom && len(unvisited) > 0; unvisited = unvisited[1:] {
+		l, stays := f.maintainEntry(unvisited[0], f.clock.now())
+		if stays {
+			kept = append(kept, unvisited[0])
 		}
+		inFlight, most := f.backgroundOf(l)
+		hasRoom = awaitFewer(inFlight, most, deadline)
 	}
-	clear(entries[len(kept):])
 	t.mu.Lock()
-	t.entries = append(kept, t.entries...)
+	t.entries = slices.Concat(unvisited, kept, t.entries) // so that no entry is always last
 	t.mu.Unlock()
 }
 
-func (f *fleet) maxCallsForEntry(e *entry) int64 {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return f.maxCallsFor(e.limiter)
-}
-
-// maintainEntry reports whether the entry stays on the list.
-func (f *fleet) maintainEntry(e *entry, now int64) bool {
+// maintainEntry returns the entry's limiter, and whether it stays on the list.
+func (f *fleet) maintainEntry(e *entry, now int64) (_ *Limiter, stays bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	f.maintainLeaseLocked(e, now)
@@ -183,12 +185,12 @@ func (f *fleet) maintainEntry(e *entry, now int64) bool {
 		}
 	}
 	f.flushLocked(e, now, false)
-	recheck := e.reports.recheckAt != 0
+	recheck := e.reports.awaitsRecheck()
 	if (e.share != nil || recheck && now >= e.reports.recheckAt) && !e.flushingLocked(now) {
 		f.syncRateLocked(e, now) // the answer ends the share, and the recheck
 	}
 	e.scheduled = e.leaseSeen > 0 || recheck || e.unreportedLocked()
-	return e.scheduled
+	return e.limiter, e.scheduled
 }
 
 // sweep drops the idle entries whose buckets are full again. In a crowded

@@ -29,12 +29,12 @@ type Options struct {
 
 // Node is limit.Node, where it is documented.
 type Node struct {
-	clock   clock
-	hashKey [2]uint64
+	clock clock
 	// memory holds the buckets or, with a store, this node's shares of them.
 	memory *store.Memory
 	// fleet is nil without a store.
 	fleet   *fleet
+	hashKey [2]uint64
 	reloads reloads
 	// roster is the store, if it keeps a list of the nodes.
 	roster store.Fleet

@@ -166,7 +166,8 @@ func (f *fleet) sendLocked(e *entry, owner *waiter, spare float64, now int64) bo
 		e.joinable = call
 	}
 	if owner == nil {
-		f.backgroundCalls.Add(1)
+		inFlight, _ := f.backgroundOf(l)
+		inFlight.Add(1)
 	} else {
 		e.requestCalls.Add(1)
 	}
@@ -200,7 +201,8 @@ func (call *rateCall) finish() {
 	}
 	e.mu.Unlock()
 	if background {
-		f.backgroundCalls.Add(-1)
+		inFlight, _ := f.backgroundOf(call.limiter)
+		inFlight.Add(-1)
 	}
 	call.recycle()
 }

@@ -121,7 +121,10 @@ func (e *entry) dueRefundLocked(now int64) int {
 // unsettledLocked returns the debits, less the refunds, that are not in the snapshot.
 func (e *entry) unsettledLocked(now int64) float64 {
 	rule, snap := e.limiter.rule, e.snapshot.Load()
-	sum := e.settling + e.debit + e.debt.owed(rule, now) - e.reports.refunded
+	sum := e.settling + e.debit + e.debt.owed(rule, now)
+	if e.reports != nil {
+		sum -= e.reports.refunded
+	}
 	for i := range e.refunds {
 		r := &e.refunds[i]
 		if r.Due <= now && (rule.Algorithm != bucket.FixedWindow || rule.Epoch(r.At) == rule.Epoch(now-snap.clockOffset())) {
@@ -137,7 +140,7 @@ func (e *entry) unsettledLocked(now int64) float64 {
 func (f *fleet) flushLocked(e *entry, now int64, urgent bool) {
 	e.dropEndedDebitLocked(now)
 	if urgent && e.debit > 0 || f.debitIsDueLocked(e, now) || e.debt != nil || e.dueRefundLocked(now) >= 0 {
-		if urgent || !e.flushingLocked(now) && (e.untracked || f.backgroundCalls.Load() < f.maxCallsFor(e.limiter)) {
+		if urgent || !e.flushingLocked(now) && (e.untracked || f.mayCallInBackground(e.limiter)) {
 			f.syncRateLocked(e, now)
 		}
 	}

@@ -188,7 +188,7 @@ func (f *fleet) newShareLocked(e *entry, now int64) *share {
 		p = e.traffic.portion(whole, &snap.state, snap.earliest(max(s.Since, snap.received)), nodes)
 		s.Whole = snap.onNodeClock(whole, now)
 	}
-	if r := &e.reports; r.recheckAt != 0 {
+	if r := e.reports; r.awaitsRecheck() {
 		// The last answer may lack other nodes' reports of the last outage.
 		p = portion{min(p.Rate, r.portion.Rate), min(p.Burst, r.portion.Burst), min(p.Balance, r.portion.Balance)}
 	}

@@ -21,6 +21,8 @@ const (
 	counterBytes, smallBytes = 15, 9
 	// A sliding window's state is a time, and an age and an amount for each use.
 	timeBytes, useBytes = 9, 6
+	// keptBytes is a fixed window's state with two counts, under keep_usage.
+	keptBytes = 60
 	// slotsBytes is a sorted set with a total, and holderBytes what a node adds.
 	slotsBytes, holderBytes = 32, 48
 	// fieldBytes is a bucket's name, expiry and framing within a group.
@@ -70,6 +72,8 @@ func (d *load) buckets() float64 {
 		// A bucket is refilling for as much of the time as its key uses of the rate.
 		busy := min(d.requestsIn(d.refillSeconds()), 1)
 		return d.keys * (busy + (1-busy)*chanceOfAny(d.requestsIn(graceSeconds)))
+	case d.KeepUsage:
+		return d.keys * chanceOfAny(d.requestsIn(2*d.Rate.Per.Seconds()+graceSeconds))
 	}
 	return d.keys * chanceOfAny(d.requestsIn(d.Rate.Per.Seconds()+graceSeconds))
 }
@@ -91,7 +95,10 @@ func (d *load) memory(buckets float64, nodes int) float64 {
 	if d.Algorithm == limit.SlidingWindow {
 		state = timeBytes + useBytes*min(uses, max(bucket.ExactUses, bucket.Slices*chanceOfAny(uses/bucket.Slices)))
 	}
-	small := d.amount == math.Floor(d.amount) && uses*d.amount < 1000 && !d.settled &&
+	if d.KeepUsage {
+		state = keptBytes
+	}
+	small := !d.KeepUsage && d.amount == math.Floor(d.amount) && uses*d.amount < 1000 && !d.settled &&
 		(d.Algorithm == limit.FixedWindow || d.Algorithm == limit.TokenBucket && d.utilization() < 0.5)
 	switch {
 	case d.ExpectedKeys > 0 && small:

@@ -19,7 +19,7 @@ const (
 	minCluster = 3
 	// callBytes is a call and its answer, each in a TCP packet of its own, and
 	// writeBytes is what a replica is sent for one.
-	callBytes, writeBytes = 243 + 2*66, 110
+	callBytes, writeBytes = 167 + 2*66, 110
 )
 
 // An estimate is for the peak, except for what is counted by the month.
