@@ -14,6 +14,7 @@ import (
 
 	"github.com/headgate-go/headgate"
 	"github.com/headgate-go/headgate/internal/testkit/callertest"
+	"github.com/headgate-go/headgate/internal/testkit/logtest"
 	"github.com/headgate-go/headgate/internal/testkit/redistest"
 	"github.com/headgate-go/headgate/policy"
 )
@@ -274,4 +275,17 @@ func TestAKeyFileIsFoundBesideThePolicyAndFollowed(t *testing.T) {
 	write("keys.pem", first.PEM()+second.PEM())
 	redistest.Await(t, "the file is read again", func() bool { return g.Stats().Callers.Issuers[0].Keys == 2 })
 	g.mustLeave("cookie.session="+second.Sign(claims), "user=98")
+}
+
+func TestAnIssuerThatNoTokenFitsIsLogged(t *testing.T) {
+	t.Parallel()
+	issuer := callertest.NewIssuer(t)
+	var log logtest.Buffer
+	g := newRig(t, nil, issuer.Section()+perSubject, headgate.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	for range 10 {
+		g.mustLeave(bearer(issuer.Token("ann", callertest.Claims{"aud": "bank"})), "")
+	}
+	if got := log.String(); !strings.Contains(got, "aud is not the policy's audience") {
+		t.Errorf("the log does not name the cause:\n%s", got)
+	}
 }

@@ -64,12 +64,17 @@ func (g *Gate) installLocked(p *policy.Policy) error {
 	}
 	old, spec := g.rules.Load(), p.Spec()
 	r := &rules{policy: p, named: make(map[string]*limitRule, len(spec.Limits))}
+	var err error
+	if r.callers, err = identity.New(p, old.callers, identity.Options{Logger: g.options.Logger, Now: g.options.Now}); err != nil {
+		return fmt.Errorf("headgate: %w", err)
+	}
 	for _, c := range spec.Costs {
 		r.prices = append(r.prices, price{c.Base, c.PerRow, c.PerKiB, c.PerMS})
 	}
 	for i, l := range spec.Limits {
 		rule, err := g.limitRule(i, l, old.named[l.Name])
 		if err != nil {
+			r.callers.Close(old.callers)
 			return fmt.Errorf("headgate: limit %q: %w", l.Name, err)
 		}
 		rule.scope = observe.Scope(&spec, &l)
@@ -80,10 +85,6 @@ func (g *Gate) installLocked(p *policy.Policy) error {
 		if rule := r.named[o.Limit]; rule != nil {
 			rule.overrideKey(o)
 		}
-	}
-	var err error
-	if r.callers, err = identity.New(p, old.callers, identity.Options{Logger: g.options.Logger, Now: g.options.Now}); err != nil {
-		return fmt.Errorf("headgate: %w", err)
 	}
 	for i := range spec.HotKeys {
 		h := &spec.HotKeys[i]

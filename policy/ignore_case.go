@@ -5,6 +5,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 // caseless returns the attribute that the limit being compiled uses for a. Under
@@ -58,10 +60,16 @@ func (r *request) readFolded(a *attribute, v *value) {
 	}
 }
 
+// maxNormalised is longer than any account's name. Normalising can make a text ten times as long.
+const maxNormalised = 1024
+
 // foldCase gives one spelling to all texts that a server may take for the same
-// name. It drops surrounding white space, as login forms do. Going through upper
-// case joins letters such as ſ and s, which a server that compares in upper case would.
+// name. It drops surrounding white space and joins Unicode's equivalent forms, as
+// login forms do. Going through upper case joins letters such as ſ and s too.
 func (b *scratch) foldCase(s string) string {
+	if len(s) <= maxNormalised {
+		s = norm.NFKC.String(s)
+	}
 	if trimmed := strings.TrimSpace(s); trimmed != "" {
 		s = trimmed
 	}

@@ -106,7 +106,7 @@ func (k key) encodeChoice(r *request, choice int) (encoded []byte, missing bool)
 func (k key) isOneCaller(r *request) bool {
 	return !slices.ContainsFunc(k, func(a *attribute) bool {
 		v := r.value(a)
-		return v.disputed() || v.chargedCount() > 1 && !a.kind.holdsCredentials()
+		return v.disputed() || v.chargedCount() > 1 && !a.holdsCredentials()
 	})
 }
 
@@ -187,7 +187,7 @@ func (p *Policy) Keys(limit int, a Attributes) ([][]byte, error) {
 		default:
 			return nil, fmt.Errorf("limit %q needs a value for %s", l.Name, attr.name)
 		}
-		if !attr.kind.holdsCredentials() {
+		if !attr.holdsCredentials() {
 			v.others = nil
 		}
 	}

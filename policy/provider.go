@@ -119,6 +119,13 @@ func providedLast(entries []*entry) []*entry {
 // A request cannot give such an attribute itself.
 func (p *Policy) Provides(name string) bool { return p.providers[familyOf(name)] != nil }
 
+// Callers returns a copy of the Spec's JWT and Lookups alone.
+func (p *Policy) Callers() ([]JWT, []Lookup) {
+	s := Spec{JWT: p.spec.JWT, Lookups: p.spec.Lookups}
+	s.cloneCallers()
+	return s.JWT, s.Lookups
+}
+
 // FieldsRead returns what rules read of the named lookup's answers, or for "jwt" of tokens.
 func (p *Policy) FieldsRead(name string) []string {
 	var fields []string

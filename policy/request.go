@@ -28,8 +28,11 @@ const (
 	kindFolded   // another attribute, under ignore_case
 )
 
-func (k kind) holdsCredentials() bool {
-	return k == kindHeader || k == kindCredential || k == kindCookie
+func (a *attribute) holdsCredentials() bool {
+	if a.kind == kindFolded {
+		return a.source.holdsCredentials()
+	}
+	return a.kind == kindHeader || a.kind == kindCredential || a.kind == kindCookie
 }
 
 var kinds = map[string]kind{

@@ -27,8 +27,6 @@ const (
 	staleWait = 50 * time.Millisecond
 	// retryKeyAfter is the pause after a failed call for one key.
 	retryKeyAfter = time.Second
-	// answersToMissField is how many answers must all lack a field before that is logged.
-	answersToMissField = 10
 
 	// These bound the calls in flight, for keys that are known and for all others.
 	maxRefreshCalls = 32
@@ -222,7 +220,9 @@ func (l *lookup) ask(pool *callPool, key string, old cachedAnswer) result {
 		l.counts.known.Add(1)
 		l.noteFields(answer.Answer)
 	default:
-		l.counts.unknown.Add(1)
+		if l.counts.unknown.Add(1) == missesToWarn && l.counts.known.Load() == 0 {
+			l.log.Warn("a lookup has had only 404s, so no caller gets a plan; check the path of its url")
+		}
 	}
 	if err != nil {
 		l.postpone(key, old)
@@ -256,7 +256,7 @@ func (l *lookup) noteFields(a policy.Answer) {
 			l.misses[name] = -1
 		case l.misses[name] >= 0:
 			l.misses[name]++
-			if l.misses[name] == answersToMissField {
+			if l.misses[name] == missesToWarn {
 				l.log.Warn("no answer of a lookup has had a field that the policy reads", "field", name)
 			}
 		}

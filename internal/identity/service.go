@@ -131,11 +131,12 @@ type callPool struct {
 	// slow means that the last call failed, or took longer than staleWait.
 	slow atomic.Bool
 
-	mu       sync.Mutex
-	members  int // queued or in flight
-	failures int // in a row
-	probeAt  time.Time
-	loggedAt time.Time
+	mu      sync.Mutex
+	members int // queued or in flight
+	// unanswered counts the errors in a row, and failures those that open the breaker.
+	unanswered, failures int
+	probeAt              time.Time
+	loggedAt             time.Time
 }
 
 func newCallPool(size int) *callPool { return &callPool{inFlight: make(chan struct{}, size)} }
@@ -200,23 +201,29 @@ func (p *callPool) passBreaker() bool {
 func (p *callPool) record(err error, log *slog.Logger) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err != nil && time.Since(p.loggedAt) >= logFailureEvery {
+	if err == nil {
+		if p.unanswered >= failuresToOpen {
+			log.Info("a lookup is answered again")
+		}
+		p.unanswered = 0
+		p.failures = 0
+		return
+	}
+	p.unanswered++
+	if time.Since(p.loggedAt) >= logFailureEvery {
 		p.loggedAt = time.Now()
 		log.Warn("a lookup failed; known callers keep their last answer, and others are counted by their key at the default numbers", "error", err)
 	}
-	if err != nil && !blamesKey(err) {
-		p.failures++
-		p.probeAt = time.Now().Add(probeEvery)
+	if blamesKey(err) {
+		p.failures = 0
 		return
 	}
-	if err == nil && p.failures >= failuresToOpen {
-		log.Info("a lookup is answered again")
-	}
-	p.failures = 0
+	p.failures++
+	p.probeAt = time.Now().Add(probeEvery)
 }
 
 func (p *callPool) failing() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.failures >= failuresToOpen
+	return p.unanswered >= failuresToOpen
 }

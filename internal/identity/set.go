@@ -47,8 +47,8 @@ type Set struct {
 // New returns the Set for p, or nil if p needs none. It shares with old whatever
 // is unchanged. It reads key files at once, and fetches other keys in the background.
 func New(p *policy.Policy, old *Set, o Options) (*Set, error) {
-	spec := p.Spec()
-	if len(spec.JWT)+len(spec.Lookups) == 0 {
+	entries, lookups := p.Callers()
+	if len(entries)+len(lookups) == 0 {
 		return nil, nil
 	}
 	if o.Now == nil {
@@ -57,7 +57,7 @@ func New(p *policy.Policy, old *Set, o Options) (*Set, error) {
 	old = cmp.Or(old, new(Set))
 	s := new(Set)
 	issuers := map[string][]issuer{}
-	for _, j := range spec.JWT {
+	for _, j := range entries {
 		keys, err := s.keysAt(locate(p, j), old, o.Logger)
 		if err != nil {
 			s.Close(old)
@@ -68,11 +68,11 @@ func New(p *policy.Policy, old *Set, o Options) (*Set, error) {
 	for from, list := range issuers {
 		v := old.verifier(from)
 		if v == nil || !slices.EqualFunc(v.issuers, list, issuer.equal) {
-			v = newVerifier(from, list, v, o.Now)
+			v = newVerifier(from, list, v, o)
 		}
 		s.verifiers = append(s.verifiers, v)
 	}
-	for _, l := range spec.Lookups {
+	for _, l := range lookups {
 		s.lookups = append(s.lookups, newLookup(l, p.FieldsRead(l.Name), old.lookup(l.Name), o))
 	}
 	return s, nil
@@ -134,6 +134,9 @@ func (s *Set) Close(kept *Set) {
 	}
 }
 
+// missesToWarn is how many credentials must all fail before that is logged as a likely mistake.
+const missesToWarn = 10
+
 // Stats is what a Set has done. It counts work, so not the requests that a cache answered.
 type Stats struct {
 	Tokens  TokenStats
@@ -165,7 +168,7 @@ type LookupStats struct {
 	Skipped uint64
 	// Cached is how many known callers are in memory.
 	Cached int
-	// Failing means that a circuit breaker is open.
+	// Failing means that the last five calls for new keys, or for known ones, failed.
 	Failing bool
 }
 

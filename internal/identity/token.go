@@ -2,6 +2,7 @@ package identity
 
 import (
 	"context"
+	"log/slog"
 	"math"
 	"slices"
 	"strings"
@@ -57,6 +58,7 @@ type verifier struct {
 	from    string
 	issuers []issuer
 	now     func() time.Time
+	log     *slog.Logger
 	// Anybody can fill rejected, but only an issuer can fill valid.
 	valid, rejected *bounded.Cache[checkedToken]
 	counts          *tokenCounts
@@ -75,11 +77,12 @@ type checkedToken struct {
 }
 
 // newVerifier goes on with the counts of old, which may be nil.
-func newVerifier(from string, issuers []issuer, old *verifier, now func() time.Time) *verifier {
+func newVerifier(from string, issuers []issuer, old *verifier, o Options) *verifier {
 	v := &verifier{
 		from:     from,
 		issuers:  issuers,
-		now:      now,
+		now:      o.Now,
+		log:      o.Logger,
 		valid:    bounded.New[checkedToken](validTokenBytes),
 		rejected: bounded.New[checkedToken](rejectedTokenBytes),
 		counts:   new(tokenCounts),
@@ -118,9 +121,11 @@ func (v *verifier) verify(ctx context.Context, token string) result {
 	case policy.Unavailable:
 		v.counts.unchecked.Add(1)
 	default:
-		v.counts.invalid.Add(1)
+		if v.counts.invalid.Add(1) == missesToWarn && v.counts.valid.Load() == 0 {
+			v.log.Warn("no token has been valid yet, so limits on jwt attributes enforce nothing", "from", v.from, "last_cause", t.why)
+		}
 	}
-	// Otherwise a client could have its token counted apart by giving up early.
+	// A request that gave up waiting for keys says nothing about the next.
 	if ctx.Err() == nil {
 		t.until = v.seconds() + recheckRejectedAfter.Seconds()
 		v.rejected.Put(token, t, size)

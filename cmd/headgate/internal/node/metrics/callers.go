@@ -8,7 +8,7 @@ var (
 	jwtKeysUp    = describe("jwt_keys_up", "Whether the last attempt to read the issuer's keys succeeded.", "issuer")
 	lookupCalls  = describe("lookup_calls_total", "Calls to the lookup's service, and those skipped by its bound or breaker.", "lookup", "result")
 	lookupCached = describe("lookup_cached_keys", "Known keys whose answers are in this node's memory.", "lookup")
-	lookupUp     = describe("lookup_up", "Whether the lookup's circuit breakers are closed.", "lookup")
+	lookupUp     = describe("lookup_up", "Whether the lookup's service answers. It is 0 after five failures in a row.", "lookup")
 )
 
 func collectCallers(out sink, stats *headgate.CallerStats) {
