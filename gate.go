@@ -60,6 +60,7 @@ type Gate struct {
 	bottlenecks bottlenecks
 	estimates   estimates
 	pending     pendingDebits
+	backends    backends
 	overflow    overflowLog
 	warned      struct{ shedding, hotKeys atomic.Bool }
 

@@ -111,6 +111,17 @@ func (p Pass) PricesTransfer() bool {
 	return c.has(measured) && (c.pricing.Price.PerKiB > 0 || c.pricing.Price.PerMS > 0)
 }
 
+// Timed reports whether the request's latency will be used: by a limit's price,
+// or in its record.
+func (p Pass) Timed() bool {
+	c := p.lock()
+	if c == nil {
+		return false
+	}
+	defer c.mu.Unlock()
+	return c.has(measured) && c.pricing.Price.PerMS > 0 || c.record != nil
+}
+
 // SawEnd is for a front that must ask a gateway for the end of a response. It says,
 // before Done, whether the gateway heeded that. If it keeps failing to, the limits
 // that depend on the end have a [Gap].

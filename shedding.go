@@ -29,7 +29,7 @@ func (g *Gate) shedGroupsLocked(s *policy.Shedding, upstreams []policy.Upstream)
 	old := g.shedders
 	g.shedders = map[string]*shed.Shedder{}
 	if s != nil && g.options.Now == nil {
-		for _, group := range allGroups(s, upstreams) {
+		for _, group := range g.backends.addTo(allGroups(s, upstreams)) {
 			mode := g.groupMode(s, &group)
 			// Shadow also serves for off: it lets those who still wait go.
 			config := shed.Config{MaxInFlight: cmp.Or(group.MaxInFlight, s.MaxInFlight), Shadow: mode != policy.Enforce, Nodes: g.fleetSize}
@@ -46,6 +46,7 @@ func (g *Gate) shedGroupsLocked(s *policy.Shedding, upstreams []policy.Upstream)
 	for _, shedder := range old {
 		shedder.Close()
 	}
+	g.backends.index(groups)
 	return groups
 }
 

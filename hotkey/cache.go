@@ -153,6 +153,16 @@ func (c *Cache[V]) Invalidate(item string) {
 	}
 }
 
+// InvalidateAll is Invalidate for every item, for when writes may have been missed.
+func (c *Cache[V]) InvalidateAll() {
+	for _, it := range c.items.All() {
+		it.writes.Add(1)
+	}
+	for _, p := range *c.parts.Load() {
+		p.InvalidateAll()
+	}
+}
+
 // Partition returns a new Cache with its own configuration, keys and bytes,
 // which c's Invalidate reaches until the partition is closed.
 func (c *Cache[V]) Partition(config Config) *Cache[V] {
