@@ -109,6 +109,12 @@ type Sent struct {
 	// Escaped is a path as it was before decoding. It may be empty if decoding
 	// changed no delimiter.
 	Escaped string
+	// Parts means that Values are not readings of one value, but are all used, as a
+	// command's keys are. Any number is compared with patterns; append them directly.
+	Parts bool
+	// AnyCase means that the server ignores the letter case of a command,
+	// subcommand or kind, so that patterns do too.
+	AnyCase bool
 }
 
 // maxReadings is how many values of one attribute are compared with patterns. An

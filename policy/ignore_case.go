@@ -45,6 +45,7 @@ func (r *request) readFolded(a *attribute, v *value) {
 		v.standIn = source.standIn
 		return
 	}
+	v.parts = source.parts
 	for i := range source.count() {
 		x := source.at(i)
 		v.add(r.scratch.foldCase(x.text), x.role)

@@ -17,8 +17,12 @@ type key []*attribute
 // value, which no limit's key holds.
 const missingKey = 0
 
-// maxBuckets is how many buckets of one limit a request may be charged to.
-const maxBuckets = 16
+const (
+	// maxBuckets is how many buckets of one limit a request may be charged to.
+	maxBuckets = 16
+	// maxPartBuckets replaces it for a key that has parts, which no client can add by a trick of spelling.
+	maxPartBuckets = 10_000
+)
 
 // encode returns the encoding of the key's usual reading, how many of its values
 // are absent or empty, and whether the key may have other choices.
@@ -68,10 +72,17 @@ func (x *reading) encode(r *request) {
 // used, if so. Beyond maxBuckets it counts only the usual reading.
 func (k key) choices(r *request) (n int, ambiguous string) {
 	n = 1
+	most := maxBuckets
 	for _, a := range k {
 		v := r.value(a)
 		n *= v.chargedCount()
-		if n > maxBuckets {
+		if v.parts {
+			most = maxPartBuckets
+		}
+		if n > most && v.parts {
+			return 1, fmt.Sprintf("%s has more than %d values", a.name, most)
+		}
+		if n > most {
 			return 1, a.name + " " + cmp.Or(v.ambiguous, tooManyReadings)
 		}
 		if v.ambiguous != "" && ambiguous == "" {

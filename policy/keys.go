@@ -223,7 +223,7 @@ var otherNames = map[string]string{
 
 func unknownKey(name string, known []string) error {
 	_, isNear := nearest(name, known)
-	isAttribute := kinds[name] != kindText || strings.HasPrefix(CanonicalName(name), headerPrefix)
+	isAttribute := kinds[name] != kindText && kinds[name] != kindWord || strings.HasPrefix(CanonicalName(name), headerPrefix)
 	switch {
 	case slices.Contains(known, otherNames[name]):
 		return fmt.Errorf("unknown key %q; did you mean %q?", name, otherNames[name])

@@ -30,6 +30,8 @@ type pattern struct {
 	subtree string
 	// flag means that a value may be empty and still count, as in ?draft.
 	flag bool
+	// word means that letter case counts, unless the request says that it does not.
+	word bool
 }
 
 // parsePattern normalises a pattern as values of its kind are normalised. Its
@@ -48,7 +50,8 @@ func parsePattern(k kind, text string) (pattern, error) {
 	}
 	p.foldedLiteral = p.literal
 	p.foldedGlob = p.glob
-	if k == kindPath || k == kindRPC {
+	p.word = k == kindWord
+	if k == kindPath || k == kindRPC || k == kindWord {
 		p.foldedLiteral = new(scratch).lower(p.literal)
 		p.foldedGlob = p.glob.lower()
 		p.hasUpperCase = p.foldedLiteral != p.literal
@@ -168,8 +171,10 @@ func (p *pattern) fit(r *request, x *reading) fit {
 		exact = p.literal == x.text
 	}
 	switch {
-	case exact:
+	case exact, p.word && x.anyCase && p.fitsFolded(x):
 		return yes
+	case p.word:
+		return no
 	case (x.lower != "" || p.hasUpperCase) && p.fitsFolded(x):
 		return maybe
 	}

@@ -18,7 +18,8 @@ const (
 	kindCredential
 	kindCookie
 	kindQuery
-	kindRPC // grpc.service and grpc.method, which are segments of a path
+	kindRPC  // grpc.service and grpc.method, which are segments of a path
+	kindWord // command, subcommand and kind, whose case Sent.AnyCase may make irrelevant
 
 	// Classify derives the rest from other attributes.
 	kindPriority
@@ -38,6 +39,7 @@ func (a *attribute) holdsCredentials() bool {
 var kinds = map[string]kind{
 	"ip": kindIP, "method": kindMethod, "host": kindHost, "path": kindPath, "priority": kindPriority,
 	"grpc.service": kindRPC, "grpc.method": kindRPC,
+	"command": kindWord, "subcommand": kindWord, "kind": kindWord,
 }
 
 // kindOf takes a canonical name that is no capture.
@@ -161,7 +163,9 @@ func (r *request) fetchDetail(a *attribute, v *value) {
 	if sent.Optional {
 		v.setOptional()
 	}
-	if len(sent.Values) > maxReadings {
+	v.parts = sent.Parts
+	v.anyCase = sent.AnyCase
+	if len(sent.Values) > maxReadings && !sent.Parts {
 		v.setOverflow()
 	}
 	for _, text := range sent.Values {
@@ -195,7 +199,7 @@ func (r *request) read(a *attribute, v *value, text string) {
 		r.readHeader(a, v, text)
 	case kindCookie:
 		r.readCookie(v, text)
-	case kindRPC:
+	case kindRPC, kindWord:
 		r.addFolded(v, text)
 	default:
 		v.add(text, alternative)

@@ -22,6 +22,8 @@ type value struct {
 	// optional means that some servers see no value, and overflow that there were
 	// more readings than are kept.
 	optional, overflow bool
+	// parts is Sent.Parts.
+	parts bool
 	// roles are those of all the others together.
 	roles role
 }
@@ -34,6 +36,8 @@ type reading struct {
 	role  role
 	// joined means that text is a path in which escapedSlash stands for %2F.
 	joined bool
+	// anyCase is Sent.AnyCase.
+	anyCase bool
 	// standIn means that the value is absent, and text is the credential that a key uses instead.
 	standIn bool
 
@@ -80,20 +84,21 @@ func (v *value) addOther(text string, as role) *reading {
 	}
 	v.multiple = true
 	v.roles |= as
-	for i := range v.others {
+	// Among very many parts, a repeat costs less than the search for it.
+	for i := range min(len(v.others), maxReadings) {
 		if x := &v.others[i]; x.text == text {
 			x.role |= as
 			return nil
 		}
 	}
-	if len(v.others) == maxReadings {
+	if len(v.others) == maxReadings && !v.parts {
 		v.overflow = true
 		if as&charged != 0 {
 			v.ambiguous = tooManyReadings
 		}
 		return nil
 	}
-	v.others = append(v.others, reading{text: text, role: as})
+	v.others = append(v.others, reading{text: text, role: as, anyCase: v.anyCase})
 	return &v.others[len(v.others)-1]
 }
 
@@ -117,6 +122,9 @@ func (v *value) at(i int) *reading {
 
 // chargedCount and chargedAt step through the readings that have a bucket.
 func (v *value) chargedCount() int {
+	if v.parts {
+		return v.count()
+	}
 	n := 1
 	for i := range v.others {
 		if v.others[i].role&charged != 0 {
@@ -127,6 +135,9 @@ func (v *value) chargedCount() int {
 }
 
 func (v *value) chargedAt(n int) *reading {
+	if v.parts {
+		return v.at(n)
+	}
 	x := &v.reading
 	for i := 0; n > 0; i++ {
 		x = &v.others[i]
