@@ -28,6 +28,8 @@ type Scout struct {
 	Limit time.Duration
 	// Prefix is how the keys begin with which a server is tested.
 	Prefix string
+	// Passive leaves that test out, so that nothing is written and no Layout is Whole by it.
+	Passive bool
 	// Connected, if set, is called whenever a server has accepted a login. Several
 	// goroutines may call it.
 	Connected func()
@@ -114,7 +116,7 @@ func (s *Scout) ask(ctx context.Context, addr string, conn *Conn) (r report) {
 			s.Connected()
 		}
 		began := time.Now()
-		if r.layout, r.err = d.describe(r.conn, s.Limit, s.Prefix); r.err != nil {
+		if r.layout, r.err = s.describe(r.conn); r.err != nil {
 			r.conn.Close()
 		}
 		r.took = time.Since(began)

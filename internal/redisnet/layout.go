@@ -70,7 +70,8 @@ func single(kind Kind, primary string, replicas []string, whole bool) Layout {
 }
 
 // describe asks one server for the layout.
-func (d *Deployment) describe(c *Conn, limit time.Duration, prefix string) (Layout, error) {
+func (s *Scout) describe(c *Conn) (Layout, error) {
+	d, limit := s.Deployment, s.Limit
 	if d.masterSet != "" {
 		return d.askSentinel(c, limit)
 	}
@@ -86,7 +87,7 @@ func (d *Deployment) describe(c *Conn, limit time.Duration, prefix string) (Layo
 		return Layout{}, errors.New("this is a replica")
 	}
 	info, _ := c.Info(limit, "replication") // a forbidden INFO only hides the replicas
-	return single(Standalone, c.Addr, listedReplicas(info), !self.proxy && c.holdsEveryKey(limit, prefix)), nil
+	return single(Standalone, c.Addr, listedReplicas(info), !s.Passive && !self.proxy && c.holdsEveryKey(limit, s.Prefix)), nil
 }
 
 func text(m valkey.ValkeyMessage) string {

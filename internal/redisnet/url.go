@@ -7,6 +7,7 @@
 //	discover.go              a Scout, which asks servers for the Layout
 //	layout.go, sentinel.go   the Layout: which shard has which hash slots
 //	access.go, probe.lua     the commands and keys that the store needs
+//	gateway.go               plain sockets, for the key-value gateway
 //
 // A Conn never reconnects or resends, so that its user knows which commands may
 // have run. In this package a slot is always Redis Cluster's hash slot.

@@ -19,9 +19,9 @@ import (
 
 // Node is a running `headgate serve`. It is killed when its test ends.
 type Node struct {
-	// Proxy, API and Admin are base URLs, and GRPC is a host and port. Each is
+	// Proxy, API and Admin are base URLs, and GRPC and KV are hosts and ports. Each is
 	// empty if its listener is off.
-	Proxy, API, Admin, GRPC string
+	Proxy, API, Admin, GRPC, KV string
 	// PolicyPath is the file that Start wrote.
 	PolicyPath string
 
@@ -48,7 +48,7 @@ func StartEnv(t testing.TB, policy string, env []string, flags ...string) *Node 
 	}
 	n.WritePolicy(policy)
 	n.cmd.Env = append(n.cmd.Env, "HEADGATE_POLICY="+n.PolicyPath, "HEADGATE_LOG_FORMAT=json")
-	for _, listener := range []string{"LISTEN", "API_LISTEN", "GRPC_LISTEN", "ADMIN_LISTEN"} {
+	for _, listener := range []string{"LISTEN", "API_LISTEN", "GRPC_LISTEN", "ADMIN_LISTEN", "KV_LISTEN"} {
 		n.cmd.Env = append(n.cmd.Env, "HEADGATE_"+listener+"=127.0.0.1:0")
 	}
 	n.cmd.Env = append(n.cmd.Env, env...)
@@ -83,9 +83,10 @@ func (n *Node) start() *Node {
 
 func (n *Node) readAddresses() bool {
 	for line := range strings.Lines(n.Log()) {
-		var ready struct{ Msg, Proxy, API, Admin, GRPC string }
+		var ready struct{ Msg, Proxy, API, Admin, GRPC, KV string }
 		if json.Unmarshal([]byte(line), &ready) == nil && ready.Msg == "ready" {
 			n.Proxy, n.API, n.Admin, n.GRPC = ready.Proxy, ready.API, ready.Admin, ready.GRPC
+			n.KV = ready.KV
 			return true
 		}
 	}

@@ -17,16 +17,18 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/headgate-go/headgate"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/front/kv"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/proxy"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/accesslog"
 	"github.com/headgate-go/headgate/internal/store"
 )
 
-// Sources are what the metrics describe. Fleet and Proxy may be nil.
+// Sources are what the metrics describe. Fleet, Proxy and KV may be nil.
 type Sources struct {
 	Gate    *headgate.Gate
 	Fleet   store.Fleet
 	Proxy   *proxy.Proxy
+	KV      *kv.Server
 	Reloads *Reloads
 	// AccessLog is nil if there is none.
 	AccessLog *accesslog.Log
@@ -80,6 +82,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	collectCallers(out, &stats.Callers)
 	collectHotKeys(out, stats.HotKeys)
 	collectShedders(out, &stats)
+	collectKV(out, c.KV)
 	if c.Fleet == nil {
 		out.flag(degraded, false)
 		return

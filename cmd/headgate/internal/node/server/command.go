@@ -34,7 +34,7 @@ type Command struct {
 
 // Help is shown by --help.
 func (*Command) Help() string {
-	return `Serves the decision API, Envoy's rate limit service and external processor, and the admin pages; with --upstream, a reverse proxy too. ` +
+	return `Serves the decision API, Envoy's rate limit service and external processor, and the admin pages; with --upstream, a reverse proxy too, and with --kv-upstream a gateway to Redis. ` +
 		`Limits are kept in memory, or with --redis shared by all nodes. For example:
 
     headgate serve --policy policy.yaml --upstream http://127.0.0.1:3000`
@@ -71,19 +71,20 @@ type Config struct {
 	GRPCListen     string        `default:"127.0.0.1:8082" env:"HEADGATE_GRPC_LISTEN" group:"Listeners" help:"Address of Envoy's rate limit service and external processor, or off."`
 	ExtProcTimeout time.Duration `default:"30s" env:"HEADGATE_EXT_PROC_TIMEOUT" group:"Listeners" help:"How long Envoy's ext_proc filter can be made to wait: its max_message_timeout, or else its message_timeout. Longer waits are denials."`
 	AdminListen    string        `default:"127.0.0.1:9090" env:"HEADGATE_ADMIN_LISTEN" group:"Listeners" help:"Address of health checks, metrics, the dashboard and the admin API, or off."`
-	ClientTimeout  time.Duration `default:"60s" env:"HEADGATE_CLIENT_TIMEOUT" group:"Listeners" help:"How long an HTTP client may stall while it sends a request or takes a response."`
+	ClientTimeout  time.Duration `default:"60s" env:"HEADGATE_CLIENT_TIMEOUT" group:"Listeners" help:"How long a client may stall while it sends a request or takes a response."`
 	MaxRequests    int           `default:"10000" env:"HEADGATE_MAX_REQUESTS" group:"Listeners" help:"The most requests in flight on each listener, besides WebSockets and event streams; more get 503. 0 is no bound."`
 	ProxyProtocol  bool          `env:"HEADGATE_PROXY_PROTOCOL" group:"Listeners" help:"On the proxy, api and grpc listeners, take the client's address from a PROXY header (v1 or v2) that one of trusted_proxies sends."`
 	APIToken       string        `env:"HEADGATE_API_TOKEN" placeholder:"TOKEN" group:"Listeners" help:"Bearer token that the decision API and the gRPC service require."`
 
 	TLSCert            string   `env:"HEADGATE_TLS_CERT" placeholder:"FILE" group:"TLS" help:"PEM certificate chain; reloaded when it changes. Turns TLS on."`
 	TLSKey             string   `env:"HEADGATE_TLS_KEY" placeholder:"FILE" group:"TLS" help:"PEM private key."`
-	TLSListeners       []string `default:"proxy,api,grpc,admin" enum:"proxy,api,grpc,admin" env:"HEADGATE_TLS_LISTENERS" group:"TLS" help:"The listeners that use TLS."`
+	TLSListeners       []string `default:"proxy,api,grpc,admin,kv" enum:"proxy,api,grpc,admin,kv" env:"HEADGATE_TLS_LISTENERS" group:"TLS" help:"The listeners that use TLS."`
 	TLSClientCA        string   `name:"tls-client-ca" env:"HEADGATE_TLS_CLIENT_CA" placeholder:"FILE" group:"TLS" help:"Require client certificates from these PEM authorities."`
-	TLSClientListeners []string `default:"proxy,api,grpc,admin" enum:"proxy,api,grpc,admin" env:"HEADGATE_TLS_CLIENT_LISTENERS" group:"TLS" help:"Those among the TLS listeners that require them."`
+	TLSClientListeners []string `default:"proxy,api,grpc,admin,kv" enum:"proxy,api,grpc,admin,kv" env:"HEADGATE_TLS_CLIENT_LISTENERS" group:"TLS" help:"Those among the TLS listeners that require them."`
 
 	AccessLog string `env:"HEADGATE_ACCESS_LOG" placeholder:"FILE" group:"Process" help:"Write a JSON line for each request to this file, or with - to standard output."`
 
+	KV    KVFlags          `embed:"" group:"Key-value gateway"`
 	Redis redisflags.Flags `embed:""`
 	Node  node.Flags       `embed:"" group:"Limits"`
 	Admin admin.Flags      `embed:""`

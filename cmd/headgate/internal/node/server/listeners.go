@@ -32,7 +32,7 @@ import (
 type listener struct {
 	*node.Listener
 	tls *tls.Config
-	// address is a base URL, or for gRPC a host and port.
+	// address is a base URL, or for gRPC and the key-value gateway a host and port.
 	address string
 }
 
@@ -60,7 +60,7 @@ func (s *Server) bind(name, flag, address string) (*listener, error) {
 		l.tls = s.certs.Config(slices.Contains(s.config.TLSClientListeners, name))
 		scheme = "https://"
 	}
-	if name != "grpc" {
+	if name != "grpc" && name != "kv" {
 		l.address = scheme + l.address
 	}
 	s.addresses = append(s.addresses, slog.String(name, l.address))
@@ -90,6 +90,10 @@ func (s *Server) serve() error {
 		return err
 	}
 	adminListener, err := s.bind("admin", "--admin-listen", c.AdminListen)
+	if err != nil {
+		return err
+	}
+	kvListener, err := s.openKV()
 	if err != nil {
 		return err
 	}
@@ -127,6 +131,9 @@ func (s *Server) serve() error {
 		}
 		s.node.Serve(grpcListener.Listener, rlsgrpc.NewServer(rls.New(s.gate, s.log), options))
 	}
+	if kvListener != nil {
+		s.node.Serve(kvListener.Listener, s.kv)
+	}
 	if adminListener != nil {
 		s.node.ServeUntilClose(adminListener.Listener, s.newHTTPServer(s.adminHandler(adminAPI, forwarder), adminListener.tls))
 		s.AdminURL = adminListener.address
@@ -157,7 +164,7 @@ func (s *Server) newHTTPServer(handler http.Handler, config *tls.Config) node.Se
 func (s *Server) adminHandler(adminAPI http.Handler, forwarder *proxy.Proxy) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", adminAPI)
-	mux.Handle("GET /metrics", metrics.Handler(metrics.Sources{Gate: s.gate, Fleet: s.fleet, Proxy: forwarder, Reloads: &s.reloads, AccessLog: s.accessLog}))
+	mux.Handle("GET /metrics", metrics.Handler(metrics.Sources{Gate: s.gate, Fleet: s.fleet, Proxy: forwarder, KV: s.kv, Reloads: &s.reloads, AccessLog: s.accessLog}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	// Redis is left out on purpose: its outage would take every node out of
 	// service at once, and a node can decide without it.

@@ -54,7 +54,7 @@ func (s *Server) checkPolicy(p *policy.Policy) error {
 func (s *Server) openUpstreams(p *policy.Policy) (err error) {
 	c := &s.config
 	if !c.hasProxy(p) {
-		if isOff(c.APIListen) && isOff(c.GRPCListen) && isOff(c.AdminListen) {
+		if c.KV.Upstream == "" && isOff(c.APIListen) && isOff(c.GRPCListen) && isOff(c.AdminListen) {
 			return errors.New("nothing to serve: give --upstream, or turn a listener on")
 		}
 		return nil

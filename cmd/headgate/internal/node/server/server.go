@@ -9,6 +9,7 @@ import (
 
 	"github.com/headgate-go/headgate"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/admin"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/front/kv"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/accesslog"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/build"
@@ -24,6 +25,8 @@ import (
 type Server struct {
 	// ProxyURL and AdminURL are base URLs. Each is empty if its listener is off.
 	ProxyURL, AdminURL string
+	// KVAddr is the host and port of the key-value gateway, if it is on.
+	KVAddr string
 
 	config Config
 	node   *node.Node
@@ -39,6 +42,8 @@ type Server struct {
 	reloads   metrics.Reloads
 	// upstreams is nil if the proxy is off.
 	upstreams *upstream.Router
+	// kv is nil without --kv-upstream.
+	kv *kv.Server
 	// addresses are those of the listeners that are on, for the log.
 	addresses []slog.Attr
 }
@@ -76,6 +81,9 @@ func (s *Server) openGate(p *policy.Policy) error {
 	listeners := []string{c.APIListen, c.GRPCListen, c.AdminListen}
 	if s.upstreams != nil {
 		listeners = append(listeners, c.Listen)
+	}
+	if c.KV.Upstream != "" {
+		listeners = append(listeners, c.KV.Listen)
 	}
 	s.state = s.node.OpenState(c.Node, node.Identity{
 		Command: "serve", Redis: c.Redis.Redis, Namespace: c.Redis.Namespace,

@@ -1,0 +1,70 @@
+package kv
+
+import (
+	"strings"
+
+	"github.com/headgate-go/headgate/cmd/headgate/internal/front/kv/backend"
+)
+
+// stream deals with MONITOR and with Pub/Sub's subscriptions. Messages then
+// reach the client through its listener, and are not charged.
+func (s *session) stream(r *request) {
+	s.pin()
+	s.drain()
+	r.own = true
+	r.exchange.Stream = backend.Stream(strings.ToLower(r.info.Name))
+	r.exchange.Channels = r.command.Len() - 1
+	if r.info.Unknown && !strings.HasPrefix(r.info.Name, "SS") {
+		r.keys = r.keys[:0]
+	}
+	if s.channelsAt == "" {
+		s.channelsAt = s.home()
+	}
+	addr := s.channelsAt
+	if len(r.keys) > 0 {
+		addr = s.primary(s.shardOf(r))
+	}
+	leaves := strings.HasSuffix(r.info.Name, "UNSUBSCRIBE")
+	if !leaves && !s.admit(r, addr) {
+		return
+	}
+	r.exchange.Timed = false
+	switch {
+	case r.exchange.Stream == backend.Monitor:
+		s.tracking = true // it must see its own reads
+		s.optIn = false
+		s.conclude(r, firstReply(s.askEach(r, s.primaries())))
+	case r.exchange.Stream == backend.SUnsubscribe && len(r.keys) == 0 && s.layout.IsCluster():
+		s.conclude(r, joinReplies(s.askEach(r, s.shardSubscriptions())))
+	default:
+		s.alone = true
+		s.send(r, s.ownConn(addr))
+	}
+}
+
+// shardSubscriptions returns the servers at which the session has shard channels, or else any one.
+func (s *session) shardSubscriptions() (addrs []string) {
+	for _, conn := range s.ownConns() {
+		if conn.HasShardChannels() {
+			addrs = append(addrs, conn.Addr)
+		}
+	}
+	if len(addrs) == 0 {
+		return []string{s.channelsAt}
+	}
+	return addrs
+}
+
+// listeningConn returns a connection on which a RESP2 client is subscribed, if r is
+// no Pub/Sub command. The store then refuses r, or answers PING in its special way.
+func (s *session) listeningConn(r *request) *backend.Conn {
+	if s.channelsAt == "" || s.login.Protocol != 2 || strings.HasSuffix(r.info.Name, "SUBSCRIBE") {
+		return nil
+	}
+	for _, conn := range s.ownConns() {
+		if conn.Subscribed() {
+			return conn
+		}
+	}
+	return nil
+}
