@@ -4,10 +4,14 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/headgate-go/headgate/internal/testkit/nodetest"
 )
@@ -118,4 +122,60 @@ func TestWithEveryReplicaDownTheFirstToReturnIsUsedAtOnce(t *testing.T) {
 	}
 	a.listen(t, a.address())
 	c.sendEveryKind(n.Proxy, 1, 5)
+}
+
+// unpluggable is a listener that can drop every packet, on its connections too.
+type unpluggable struct {
+	net.Listener
+	mu      sync.Mutex
+	sockets []syscall.Conn
+}
+
+func (l *unpluggable) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.sockets = append(l.sockets, conn.(*net.TCPConn))
+	}
+	return conn, err
+}
+
+func (l *unpluggable) unplug(t *testing.T) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	dropAll := &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+	for _, socket := range append(l.sockets, l.Listener.(*net.TCPListener)) {
+		raw, _ := socket.SyscallConn()
+		_ = raw.Control(func(fd uintptr) { // It fails for a connection that has closed.
+			if err := unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, dropAll); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+func TestReadsOnTheOpenConnectionsOfAVanishedMachineGoElsewhere(t *testing.T) {
+	t.Parallel()
+	pause := taking(5 * time.Millisecond)
+	doomed := httptest.NewUnstartedServer(&backend{behave: pause})
+	plug := &unpluggable{Listener: doomed.Listener}
+	doomed.Listener = plug
+	doomed.Start()
+	t.Cleanup(doomed.Close)
+	// A slot makes the proxy wait for a late response, instead of giving up on it.
+	n := nodetest.Start(t, "limits: [{name: slots, concurrent: 100}]", upstreamFlags(doomed.URL, startBackend(t, "a", pause).URL, startBackend(t, "b", pause).URL)...)
+	c := newCaller(t)
+	read := func(int) {
+		if got := c.get(n.Proxy); got.status != http.StatusOK {
+			t.Errorf("got %+v", got)
+		}
+	}
+	together(10, 20, read)
+	plug.unplug(t)
+	together(10, 20, read)
+	if n.Metrics()[replicaMetric("failures_total", plug.Addr().String())] == 0 {
+		t.Error("no request met the vanished replica")
+	}
+	c.sendEveryKind(n.Proxy, 10, 10)
 }

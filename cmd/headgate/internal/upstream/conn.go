@@ -23,10 +23,12 @@ type Conn struct {
 	socket socket
 	raw    syscall.RawConn
 	hasTLS bool
+	owner  *replica
 
 	reused bool
-	// answered means that some of the current response has been read.
-	answered atomic.Bool
+	// repeatable means that the current request may be sent again, and answered
+	// that some of its response has been read.
+	repeatable, answered atomic.Bool
 	// wroteAt is the end of the last Write.
 	wroteAt atomic.Int64
 	// retiresAt is its greatest age. While it is idle, expiresAt is that or the end of its idle limit.
@@ -58,7 +60,7 @@ func (r *replica) dial(ctx context.Context, timeout time.Duration) (*Conn, error
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{Conn: tcp, socket: socket{TCPConn: tcp}, retiresAt: r.retirement()}
+	c := &Conn{Conn: tcp, socket: socket{TCPConn: tcp}, owner: r, retiresAt: r.retirement()}
 	c.onReadable = c.sendStep
 	c.raw, err = tcp.SyscallConn()
 	if err == nil && r.tls != nil {
@@ -68,6 +70,7 @@ func (r *replica) dial(ctx context.Context, timeout time.Duration) (*Conn, error
 		tcp.Close()
 		return nil, err
 	}
+	r.open.add(c)
 	return c, nil
 }
 
@@ -149,7 +152,10 @@ func (c *Conn) Write(p []byte) (int, error) {
 }
 
 // Close sends no TLS alert, which could wait for a replica that has stopped reading.
-func (c *Conn) Close() error { return c.socket.Close() }
+func (c *Conn) Close() error {
+	c.owner.open.remove(c)
+	return c.socket.Close()
+}
 
 // isDrained reports whether TLS holds nothing more: neither bytes nor the end of the connection.
 func (c *Conn) isDrained() bool {

@@ -83,6 +83,7 @@ func (p *idleConns) pop() *Conn {
 
 func (p *idleConns) put(c *Conn, limit time.Duration) {
 	c.reused = true
+	c.repeatable.Store(false)
 	c.answered.Store(false)
 	c.idleSince = now()
 	c.expiresAt = min(c.idleSince+limit, c.retiresAt)

@@ -39,6 +39,7 @@ type replica struct {
 	// tls is nil for plain text.
 	tls *tls.Config
 
+	open         openConns
 	idle         idleConns
 	http1, http2 pool
 
@@ -46,6 +47,8 @@ type replica struct {
 	aside   atomic.Bool
 	hangUps atomic.Int32
 	backoff atomic.Int64
+	// nextCheck belongs to watchForSilence.
+	nextCheck time.Duration
 	// attempts and failed count since the replica was added.
 	attempts, failed atomic.Uint64
 
@@ -118,8 +121,8 @@ func (r *replica) dropped(cause error) {
 
 // unreachable learns from a connection that could not be made.
 func (r *replica) unreachable(cause error) {
-	r.failed.Add(1)
 	r.setAside(cause, true)
+	r.rescueIfVanished(cause)
 }
 
 func (r *replica) setAside(cause error, wasDown bool) {

@@ -7,11 +7,11 @@
 //
 //   - router.go, upstream.go: which services exist, over reloads
 //   - resolve.go: which replicas they have
-//   - balance.go, replica.go: which replica gets a request, and which is set aside
+//   - balance.go, replica.go, vanished.go: which gets a request, and which is set aside
 //   - trip.go: the rules of retrying
 //   - conn.go, idle.go: connections for HTTP/1.1, and their pool
 //   - roundtrip.go, pool.go: the same through net/http's Transport
-//   - loop.go: CDN-Loop; stats.go: figures
+//   - loop.go: CDN-Loop; stats.go: figures; check.go: for headgate doctor
 //
 // It sends no health-check requests: it judges replicas by real traffic, and
 // tries one that was set aside by connecting to it.

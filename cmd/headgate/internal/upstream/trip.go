@@ -54,13 +54,13 @@ func (t *Trip) Connect(ctx context.Context) (*Conn, error) {
 		if !slices.Contains(t.failed, r) {
 			t.conn = r.idle.take(t.began, t.idempotent)
 		}
-		if t.conn != nil {
-			return t.conn, nil
-		}
 		var err error
-		t.conn, err = r.dial(ctx, t.connectTimeout())
-		if err == nil {
+		if t.conn == nil {
+			t.conn, err = r.dial(ctx, t.connectTimeout())
 			t.began = now()
+		}
+		if err == nil {
+			t.conn.repeatable.Store(t.idempotent && !t.resent)
 			return t.conn, nil
 		}
 		if ctx.Err() != nil || !t.unreachable(err) {
@@ -116,6 +116,7 @@ func (t *Trip) connectTimeout() time.Duration {
 
 // unreachable ends an attempt that got no connection, and reports whether to make another.
 func (t *Trip) unreachable(cause error) (again bool) {
+	t.replica.failed.Add(1)
 	t.replica.unreachable(cause)
 	s := t.upstream.current.Load()
 	again = t.hasAlternative(s.available) || t.hasAlternative(s.all) && len(t.failed)+1 < maxLastResorts

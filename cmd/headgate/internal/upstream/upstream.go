@@ -63,6 +63,7 @@ func newUpstream(router *Router, name string, urls []upstreamurl.URL, host strin
 	u.current.Store(&snapshot{})
 	u.configure(urls, host)
 	go u.maintain()
+	go u.watchForSilence()
 	return u
 }
 
