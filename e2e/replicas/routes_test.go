@@ -181,7 +181,7 @@ func TestExplainNamesTheUpstream(t *testing.T) {
 	t.Parallel()
 	n := nodetest.Start(t, "upstreams: [{name: search, match: {path: /search/*}, urls: "+startBackend(t, "", nil).URL+"}]")
 	for path, want := range map[string]string{"/search/x": "to the upstream search", "/": "matches none of the policy's upstreams"} {
-		if out, err := nodetest.Command(t, "ctl", "--url", n.Admin, "explain", "path="+path).CombinedOutput(); !strings.Contains(string(out), want) {
+		if out, err := nodetest.Command(t, "ctl", "--admin", n.Admin, "explain", "path="+path).CombinedOutput(); !strings.Contains(string(out), want) {
 			t.Errorf("%s: %v: %s", path, err, out)
 		}
 	}

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -34,6 +35,9 @@ func (a *Admin) explain(c apiRequest) (none Explanation, err error) {
 	}
 	e.Warnings = append(e.Warnings, callerWarnings(found.Callers)...)
 	attributes = withCallers(attributes, found.Callers)
+	if len(r.spec.Upstreams) > 0 {
+		e.Upstream = cmp.Or(found.Upstream, policy.DefaultUpstream)
+	}
 	e.Allowed = !slices.ContainsFunc(e.Limits, func(l ExplainedLimit) bool { return !l.Allowed && l.Mode == policy.Enforce })
 	for i, l := range r.spec.Limits {
 		if !slices.ContainsFunc(e.Limits, func(applied ExplainedLimit) bool { return applied.Name == l.Name }) {

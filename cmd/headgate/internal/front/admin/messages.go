@@ -60,6 +60,8 @@ type Explanation struct {
 	Allowed bool             `json:"allowed"`
 	Class   string           `json:"class"`
 	Limits  []ExplainedLimit `json:"limits"`
+	// Upstream is where the proxy would send it. It is empty if the policy has no upstreams.
+	Upstream string `json:"upstream,omitempty"`
 	// Skipped lists the limits that do not apply.
 	Skipped  []Skipped `json:"skipped"`
 	Warnings []string  `json:"warnings"`

@@ -33,6 +33,11 @@ func printExplanation(p *page, e admin.Explanation) {
 	if e.Allowed && slices.ContainsFunc(e.Skipped, func(s admin.Skipped) bool { return len(s.Needs) > 0 }) {
 		p.line("A real request may meet more limits, through the attributes that were not given.")
 	}
+	if e.Upstream == policy.DefaultUpstream {
+		p.line("It matches none of the policy's upstreams, so the proxy sends it to --upstream, or answers 404.")
+	} else if e.Upstream != "" {
+		p.line("The proxy sends it to the upstream %s.", e.Upstream)
+	}
 	printWarnings(p, e.Warnings)
 	if len(e.Limits) > 0 {
 		p.section("Limits that apply")

@@ -1,5 +1,5 @@
 // Package doctor is `headgate doctor`, which checks a Redis deployment and a
-// policy's issuers and lookups, and says how to fix what it finds.
+// policy's upstreams, issuers and lookups, and says how to fix what it finds.
 //
 // It first visits every server the way a node would, and writes down what it
 // sees. The checks then read only those notes. All that it writes to Redis is
@@ -7,7 +7,7 @@
 //
 // inspect.go finds the servers and server.go visits each. The checks are in
 // access.go, topology.go, memory.go and timing.go, and report.go lists and runs
-// them. callers.go has those of the policy. It samples
+// them. upstreams.go and callers.go have those of the policy. It samples
 // for about a second, so it misses what happens only at a peak.
 package doctor
 
@@ -27,7 +27,7 @@ import (
 // Command holds the flags.
 type Command struct {
 	Redis  redisflags.Flags `embed:""`
-	Policy string           `placeholder:"FILE" help:"A policy, whose issuers and lookups are checked too."`
+	Policy string           `placeholder:"FILE" help:"A policy, whose upstreams, issuers and lookups are checked too."`
 
 	Timeout time.Duration `default:"3s" help:"How long a server may take to answer."`
 	Sample  time.Duration `default:"1s" help:"How long to measure latency and load."`
@@ -81,6 +81,9 @@ func (c *Command) check(ctx context.Context) (*report, error) {
 	if c.Policy != "" {
 		p, err := policy.Load(c.Policy)
 		if err != nil {
+			return nil, err
+		}
+		if err := r.checkUpstreams(ctx, p, c.Timeout); err != nil {
 			return nil, err
 		}
 		r.checkCallers(ctx, p)

@@ -27,6 +27,7 @@ func describe(p *policy.Policy) string {
 	d.priorities(s.Priorities)
 	d.costs(s.Costs)
 	d.limits(s.Limits)
+	d.upstreams(s)
 	d.shedding(s.Shedding)
 	d.hotKeys(s.HotKeys)
 	d.requests(s, slices.DeleteFunc(p.Reads(), p.Provides))
@@ -236,6 +237,9 @@ func (d *description) requests(s policy.Spec, reads []string) {
 		d.line(1, "X-Forwarded-For is believed from %s.", series(s.TrustedProxies, "and"))
 	} else {
 		d.line(1, "X-Forwarded-For is believed from nobody.")
+	}
+	if s.ClientIPHeader != "" {
+		d.line(1, "They give the client's address in %s, which is read first.", s.ClientIPHeader)
 	}
 	if slices.Contains(d.keyed, "ip") {
 		d.line(1, "IPv6 addresses count by their /%d network.", s.IPv6Prefix)
