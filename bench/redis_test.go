@@ -101,7 +101,7 @@ func callsOf(s *redisstore.Store) (calls float64) {
 }
 
 // headgate enters a limiter in one mode, which is also its name.
-func (d deployment) headgate(b *testing.B, mode limit.Consistency, rate limit.Rate, w workload, l load) contender {
+func (d deployment) headgate(b *testing.B, mode limit.Consistency, rate limit.Rate, w workload, l crowd) contender {
 	s := d.open(b, string(mode))
 	ask := headgateLimiter(b, limit.Config{Name: "bench", Rate: rate, Consistency: mode}, limit.Options{Store: s})
 	gauges := func() figures {
@@ -159,7 +159,7 @@ func (d deployment) redisRate(b *testing.B, p pipelining, rate limit.Rate) decid
 
 // race runs Headgate's modes and redis_rate's settings. It returns the setting that
 // decided most, and the one that cost Redis least.
-func (d deployment) race(b *testing.B, rate limit.Rate, w workload, l load, modes ...limit.Consistency) (r race, fastest, cheapest string) {
+func (d deployment) race(b *testing.B, rate limit.Rate, w workload, l crowd, modes ...limit.Consistency) (r race, fastest, cheapest string) {
 	var contenders []contender
 	for _, mode := range modes {
 		contenders = append(contenders, d.headgate(b, mode, rate, w, l))
@@ -188,14 +188,14 @@ func BenchmarkUniform(b *testing.B) {
 		name      string
 		shards    int
 		roundTrip time.Duration
-		load      load
+		load      crowd
 	}{
-		{"standalone/loopback/flat-out", 1, 0, load{nearCallers, 0}},
-		{"standalone/2ms/flat-out", 1, farAway, load{farCallers, 0}},
-		{"cluster/loopback/flat-out", 3, 0, load{nearCallers, 0}},
-		{"cluster/2ms/flat-out", 3, farAway, load{farCallers, 0}},
-		{"standalone/loopback/paced", 1, 0, load{nearCallers, 20_000}},
-		{"cluster/2ms/paced", 3, farAway, load{nearCallers, 20_000}},
+		{"standalone/loopback/flat-out", 1, 0, crowd{nearCallers, 0}},
+		{"standalone/2ms/flat-out", 1, farAway, crowd{farCallers, 0}},
+		{"cluster/loopback/flat-out", 3, 0, crowd{nearCallers, 0}},
+		{"cluster/2ms/flat-out", 3, farAway, crowd{farCallers, 0}},
+		{"standalone/loopback/paced", 1, 0, crowd{nearCallers, 20_000}},
+		{"cluster/2ms/paced", 3, farAway, crowd{nearCallers, 20_000}},
 	} {
 		b.Run(row.name, func(b *testing.B) {
 			r, fastest, cheapest := startRedis(b, row.shards, row.roundTrip).race(b, hundredASecond, uniform(redisKeys), row.load, limit.Eventual, limit.Exact)
@@ -216,12 +216,12 @@ func BenchmarkBusy(b *testing.B) {
 		name string
 		rate limit.Rate
 		keys workload
-		load load
+		load crowd
 	}{
-		{"one/80%", hundredASecond, oneKey(), load{4, 80}},
-		{"one/80%", perSecond(10_000), oneKey(), load{16, 8000}},
-		{"one/flood", hundredASecond, oneKey(), load{nearCallers, 20_000}},
-		{"zipf/paced", thousandAnHour, zipf(redisKeys), load{nearCallers, 20_000}},
+		{"one/80%", hundredASecond, oneKey(), crowd{4, 80}},
+		{"one/80%", perSecond(10_000), oneKey(), crowd{16, 8000}},
+		{"one/flood", hundredASecond, oneKey(), crowd{nearCallers, 20_000}},
+		{"zipf/paced", thousandAnHour, zipf(redisKeys), crowd{nearCallers, 20_000}},
 	} {
 		b.Run(fmt.Sprintf("%s/%g-per-%v", row.name, row.rate.N, row.rate.Per), func(b *testing.B) {
 			r, _, cheapest := startRedis(b, 1, 0).race(b, row.rate, row.keys, row.load, limit.Leased, limit.Eventual)

@@ -20,9 +20,9 @@ const (
 	admitted  metric = "% admitted"
 )
 
-// A load is callers who each wait for their answer. Together they keep to a pace, in
+// A crowd is callers who each wait for their answer. Together they keep to a pace, in
 // decisions a second, or without one go flat out.
-type load struct {
+type crowd struct {
 	callers int
 	pace    float64
 }
@@ -33,10 +33,10 @@ type tally struct {
 	millis           series
 }
 
-// steady returns a turn that applies the load, lets it warm up, and measures the next
+// steady returns a turn that sets the crowd going, lets it warm up, and measures the next
 // steadyTime. So what a limiter puts off from before counts as much as what it puts off
 // until after. gauges returns running totals, which the turn divides by its decisions.
-func (w workload) steady(b *testing.B, l load, warmUp time.Duration, d decide, gauges func() figures) func() figures {
+func (w workload) steady(b *testing.B, l crowd, warmUp time.Duration, d decide, gauges func() figures) func() figures {
 	var turns int
 	return func() figures {
 		var measuring, stop atomic.Bool
