@@ -44,7 +44,12 @@ end
 
 // underWrk enters a server that is sent the load as fast as it answers.
 func (l load) underWrk(b *testing.B, name string, connections int, open opener) contender {
-	address, script := freeAddress(b), tempFile(b, "load.lua", l.script())
+	return l.underScript(b, name, l.script(), connections, open)
+}
+
+// underScript is underWrk with a script that was made from the load's.
+func (l load) underScript(b *testing.B, name, lua string, connections int, open opener) contender {
+	address, script := freeAddress(b), tempFile(b, "load.lua", lua)
 	s := open(address)
 	return contender{name, func() figures {
 		before := s.micros()

@@ -1,0 +1,117 @@
+package bench
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/headgate-go/headgate"
+	"github.com/headgate-go/headgate/internal/testkit/callertest"
+	"github.com/headgate-go/headgate/policy"
+)
+
+const knownCallers = 1000
+
+// The limits of the contenders in BenchmarkCallers, which differ in how they know the caller.
+const (
+	limitByHeader = `
+limits:
+  - {name: address, key: ip, rate: 1000000000/s}
+  - {name: caller, key: header.x-api-key, rate: 1000000000/s}`
+	limitByToken = `
+limits:
+  - {name: address, key: ip, rate: 1000000000/s}
+  - {name: caller, key: jwt.sub, on_missing_key: deny, rate: 1/s, overrides: [{match: {jwt.tier: pro}, rate: 1000000000/s}]}`
+	limitByLookup = `
+limits:
+  - {name: address, key: ip, rate: 1000000000/s}
+  - {name: caller, key: customer.id, rate: 1/s, rate_from: customer.rate}`
+)
+
+// knownKey returns one of the keys that a load sends.
+func knownKey(i int) string { return fmt.Sprint("key-", 1000+i%knownCallers) }
+
+func billingWithCallers(b *testing.B) *callertest.Billing {
+	billing := callertest.NewBilling(b)
+	for i := range knownCallers {
+		billing.Set(knownKey(i), fmt.Sprintf(`{"id": %d, "plan": "pro", "rate": "1000000000/s"}`, i))
+	}
+	return billing
+}
+
+// BenchmarkCallers sends every contender the same requests. One that failed to
+// identify its callers would deny them, which fails the benchmark.
+func BenchmarkCallers(b *testing.B) {
+	const header, token, lookup = "by header", "by cached token", "by cached lookup"
+	issuer, billing, key := callertest.NewIssuer(b), billingWithCallers(b), callertest.NewKey("rsa", "RS256")
+	issuer.Publish(key)
+	var tokens []string
+	for i := range knownCallers {
+		claims := issuer.Claims(fmt.Sprint("user-", i), callertest.Claims{"tier": "pro", "scope": "openid profile email", "roles": []string{"a", "b"}})
+		tokens = append(tokens, fmt.Sprintf("%q", key.Sign(claims)))
+	}
+	l := load{"GET /listings/{n} HTTP/1.1\r\n" + usualFields + "Authorization: Bearer {token}\r\n\r\n", http.StatusOK}
+	script := "local tokens = {" + strings.Join(tokens, ",\n") + "}\n" + strings.Replace(l.script(), "{token}", `" .. tokens[1 + n % #tokens] .. "`, 1)
+	program, backend := buildHeadgate(b), startBackend(b)
+	enter := func(name, text string) contender {
+		return l.underScript(b, name, script, connections, headgateProxy(b, program, text, backend))
+	}
+	r := run(b, []metric{perSecond, serverCPU, p99},
+		enter(header, limitByHeader),
+		enter(token, issuer.Section()+limitByToken),
+		enter(lookup, billing.Section("")+limitByLookup))
+	r.atMost(1.1, serverCPU, token, header)
+	r.atMost(1.1, serverCPU, lookup, header)
+}
+
+// BenchmarkInventedKeys puts a million invented keys to a gate, each of which it
+// asks a billing service about, while known callers go on. It stores only a few
+// buckets, so that what grows is the lookup's own memory.
+func BenchmarkInventedKeys(b *testing.B) {
+	const invented, flooders = 1_000_000, 64
+	billing := billingWithCallers(b)
+	p, err := policy.Parse("policy.yaml", []byte(billing.Section("ttl: 10s")+limitByLookup))
+	must(b, err)
+	gate, err := headgate.New(p, headgate.Options{MaxKeys: 10_000, Logger: slog.New(slog.DiscardHandler)})
+	must(b, err)
+	defer gate.Close()
+	decide := func(key string) headgate.Decision {
+		pass, d := gate.Enter(b.Context(), headgate.Request{Attributes: policy.Map{"header.x-api-key": key}})
+		pass.Done(headgate.Usage{})
+		return d
+	}
+	for i := range knownCallers {
+		decide(knownKey(i))
+	}
+	before := liveHeap()
+
+	var sent atomic.Int64
+	var flood sync.WaitGroup
+	for range flooders {
+		flood.Go(func() {
+			for i := sent.Add(1); i <= invented; i = sent.Add(1) {
+				decide(fmt.Sprintf("sk_live_%032d", i))
+			}
+		})
+	}
+	var waits series
+	for i := 0; sent.Load() < invented; i++ {
+		key := knownKey(i)
+		start := time.Now()
+		d := decide(key)
+		waits = append(waits, float64(time.Since(start))/float64(time.Microsecond))
+		if !d.Allowed || d.Limits()[0].Rate.N == 1 {
+			b.Fatalf("%s lost its plan", key)
+		}
+		time.Sleep(100 * time.Microsecond)
+	}
+	flood.Wait()
+	b.ReportMetric(0, "ns/op")
+	fmt.Printf("\n%s\n  %d keys looked up; the heap grew by %.1f MiB; a known caller took %.1f µs at the median and %.0f µs at p99\n",
+		b.Name(), gate.Stats().Callers.Lookups[0].Unknown, (liveHeap()-before)/(1<<20), waits.median(), waits.quantile(0.99))
+}
