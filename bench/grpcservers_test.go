@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+	"time"
 
 	commonpb "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rlspb "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -36,9 +37,14 @@ func oneNodeCluster(b *testing.B) *redistest.Server {
 // patience keeps a stall of the machine from turning into quick local answers.
 const patience = "HEADGATE_STORE_TIMEOUT=2s"
 
-func startServe(b *testing.B, program string, p path) service {
+// unit is the load's period, as both a policy and envoyproxy/ratelimit spell it.
+func (l grpcLoad) unit() string {
+	return map[time.Duration]string{time.Second: "second", time.Hour: "hour"}[l.per]
+}
+
+func startServe(b *testing.B, program string, load grpcLoad) service {
 	s := service{address: freeAddress(b), redis: oneNodeCluster(b), ask: askAsEnvoy}
-	policy := tempFile(b, "policy.yaml", fmt.Sprintf("limits: [{name: per-user, key: user, rate: 1/hour, burst: %d}]", p.burst))
+	policy := tempFile(b, "policy.yaml", fmt.Sprintf("limits: [{name: per-user, key: user, rate: %d/%s}]", load.count, load.unit()))
 	cmd := exec.Command(program, "serve", "--policy", policy, "--redis", s.redis.URL(),
 		"--grpc-listen", s.address, "--api-listen", "off", "--admin-listen", "off")
 	cmd.Env = []string{patience}
@@ -46,27 +52,36 @@ func startServe(b *testing.B, program string, p path) service {
 	return s
 }
 
-// startRatelimit runs envoyproxy/ratelimit or its stand-in, with the same file
-// and environment: pipelining on, denials cached, and no StatsD.
-func startRatelimit(b *testing.B, p path, program string, args ...string) service {
+func startDropIn(b *testing.B, program string, load grpcLoad, consistency string) service {
+	cmd := exec.Command(program, "envoy", "--consistency", consistency, "--drain-delay", "0s")
+	cmd.Env = []string{patience}
+	return startWithRules(b, cmd, load)
+}
+
+// startRatelimit runs envoyproxy/ratelimit at its fastest: it pipelines, keeps no
+// statistics (with only StatsD off, it logs them), and seldom collects garbage.
+func startRatelimit(b *testing.B, program string, load grpcLoad) service {
+	cmd := exec.Command(program)
+	cmd.Env = []string{"REDIS_PIPELINE_WINDOW=150us", "DISABLE_STATS=true", "GOGC=800"}
+	if load.denies { // Without denials, its cache of them would only cost.
+		cmd.Env = append(cmd.Env, "LOCAL_CACHE_SIZE_IN_BYTES=67108864")
+	}
+	return startWithRules(b, cmd, load)
+}
+
+// startWithRules gives envoyproxy/ratelimit or its stand-in a Redis and a file of rules.
+func startWithRules(b *testing.B, cmd *exec.Cmd, load grpcLoad) service {
 	s := service{address: freeAddress(b), redis: oneNodeCluster(b), ask: askAsEnvoy}
 	root := b.TempDir()
 	config := filepath.Join(root, "limits", "config")
 	must(b, os.MkdirAll(config, 0o700))
-	rules := fmt.Appendf(nil, "domain: bench\ndescriptors: [{key: user, rate_limit: {unit: year, requests_per_unit: %d}}]", p.burst)
+	rules := fmt.Appendf(nil, "domain: bench\ndescriptors: [{key: user, rate_limit: {unit: %s, requests_per_unit: %d}}]", load.unit(), load.count)
 	must(b, os.WriteFile(filepath.Join(config, "rules.yaml"), rules, 0o600))
 	_, port, _ := net.SplitHostPort(s.address)
-
-	cmd := exec.Command(program, args...)
-	cmd.Env = []string{
-		"HOST=127.0.0.1", "PORT=0", "DEBUG_HOST=127.0.0.1", "DEBUG_PORT=0", "GRPC_HOST=127.0.0.1", "GRPC_PORT=" + port,
-		"RUNTIME_ROOT=" + root, "RUNTIME_SUBDIRECTORY=limits", "RUNTIME_WATCH_ROOT=false", "USE_STATSD=false",
-		"REDIS_SOCKET_TYPE=tcp", "REDIS_TYPE=cluster", "REDIS_URL=" + s.redis.Addr(), "REDIS_PIPELINE_WINDOW=150us",
-		patience, "HEADGATE_DRAIN_DELAY=0s",
-	}
-	if !p.allowed { // On the allow path the cache would only cost.
-		cmd.Env = append(cmd.Env, "LOCAL_CACHE_SIZE_IN_BYTES=67108864")
-	}
+	cmd.Env = append(cmd.Env,
+		"HOST=127.0.0.1", "PORT=0", "DEBUG_HOST=127.0.0.1", "DEBUG_PORT=0", "GRPC_HOST=127.0.0.1", "GRPC_PORT="+port,
+		"RUNTIME_ROOT="+root, "RUNTIME_SUBDIRECTORY=limits", "RUNTIME_WATCH_ROOT=false", "USE_STATSD=false",
+		"REDIS_SOCKET_TYPE=tcp", "REDIS_TYPE=cluster", "REDIS_URL="+s.redis.Addr())
 	s.server = start(b, s.address, cmd)
 	return s
 }
@@ -84,10 +99,10 @@ func askAsEnvoy(conn *grpc.ClientConn, key string) (bool, error) {
 }
 
 // startGubernator runs one node, which owns every key and so forwards nothing.
-// It has room for all keys, and its tracing is off.
-func startGubernator(b *testing.B, p path, program string) service {
+// It has room for all keys, its tracing is off, and it seldom collects garbage.
+func startGubernator(b *testing.B, program string, load grpcLoad) service {
 	s := service{address: freeAddress(b)}
-	s.ask = func(conn *grpc.ClientConn, key string) (bool, error) { return askGubernator(conn, key, p.burst) }
+	s.ask = func(conn *grpc.ClientConn, key string) (bool, error) { return askGubernator(conn, key, load) }
 	// Gossip needs UDP too. Port keeps that side for itself, but not on the bus port above.
 	gossip := fmt.Sprint("127.0.0.1:", redistest.Port(b)+10_000)
 
@@ -96,6 +111,7 @@ func startGubernator(b *testing.B, p path, program string) service {
 		"GUBER_GRPC_ADDRESS=" + s.address, "GUBER_HTTP_ADDRESS=" + freeAddress(b),
 		"GUBER_MEMBERLIST_ADDRESS=" + gossip, "GUBER_MEMBERLIST_BIND_ADDRESS=" + gossip, "GUBER_MEMBERLIST_KNOWN_NODES=" + gossip,
 		fmt.Sprint("GUBER_CACHE_SIZE=", 10*grpcKeys), "GUBER_TRACING_LEVEL=ERROR", "OTEL_TRACES_EXPORTER=none", "OTEL_TRACES_SAMPLER=always_off",
+		"GOGC=800",
 	}
 	s.server = start(b, s.address, cmd)
 	return s
@@ -103,18 +119,17 @@ func startGubernator(b *testing.B, p path, program string) service {
 
 // askGubernator writes its messages by field number, because its generated
 // types would bring etcd and Kubernetes into this module.
-func askGubernator(conn *grpc.ClientConn, key string, limit int) (bool, error) {
+func askGubernator(conn *grpc.ClientConn, key string, load grpcLoad) (bool, error) {
 	const (
 		requests, responses                             = 1, 1
 		name, uniqueKey, hits, limitField, durationInMS = 1, 2, 3, 4, 5
 		status, failure                                 = 1, 5
-		year                                            = 365 * 24 * 3600 * 1000
 	)
 	one := protowire.AppendString(protowire.AppendTag(make([]byte, 0, 64), name, protowire.BytesType), "bench")
 	one = protowire.AppendString(protowire.AppendTag(one, uniqueKey, protowire.BytesType), key)
 	one = protowire.AppendVarint(protowire.AppendTag(one, hits, protowire.VarintType), 1)
-	one = protowire.AppendVarint(protowire.AppendTag(one, limitField, protowire.VarintType), uint64(limit))
-	one = protowire.AppendVarint(protowire.AppendTag(one, durationInMS, protowire.VarintType), year)
+	one = protowire.AppendVarint(protowire.AppendTag(one, limitField, protowire.VarintType), uint64(load.count))
+	one = protowire.AppendVarint(protowire.AppendTag(one, durationInMS, protowire.VarintType), uint64(load.per.Milliseconds()))
 
 	var request, response emptypb.Empty
 	request.ProtoReflect().SetUnknown(protowire.AppendBytes(protowire.AppendTag(make([]byte, 0, 64), requests, protowire.BytesType), one))
