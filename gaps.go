@@ -27,10 +27,11 @@ const (
 
 // gaps is the evidence that one limit gets what it needs.
 type gaps struct {
-	key     [fronts]evidence
-	report  evidence
-	end     evidence
-	gateway atomic.Bool // a gateway asked, and the limit needs settlement
+	key    [fronts]evidence
+	report evidence
+	// end and body are for a gateway that must be asked for a response's end, and for a request's body.
+	end, body evidence
+	gateway   atomic.Bool // a gateway asked, and the limit needs settlement
 }
 
 // evidence counts the requests in a row that lacked something.
@@ -93,6 +94,10 @@ func (r *limitRule) endGap() Gap {
 	return Gap{"body_not_sent", "Envoy does not send the responses' bodies that are asked for, so " + effect + "; set allow_mode_override"}
 }
 
+func (r *limitRule) bodyGap() Gap {
+	return Gap{"body_not_sent", "Envoy does not send the requests' bodies that the limit reads, so it enforces nothing there; set allow_mode_override"}
+}
+
 func (r *limitRule) listGaps() (list []Gap) {
 	if r.Mode == policy.Off {
 		return nil
@@ -105,7 +110,9 @@ func (r *limitRule) listGaps() (list []Gap) {
 	if r.gaps.report.lacking() {
 		list = append(list, r.reportGap())
 	}
-	if r.gaps.end.lacking() {
+	if r.gaps.body.lacking() {
+		list = append(list, r.bodyGap())
+	} else if r.gaps.end.lacking() {
 		list = append(list, r.endGap())
 	}
 	if r.gaps.gateway.Load() {

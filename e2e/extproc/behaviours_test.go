@@ -25,28 +25,31 @@ var fronts = map[string]front{
 
 // behaviours hold for every front.
 var behaviours = map[string]func(*testing.T, front){
-	"a denial names its limit and its wait":         denialNamesItsLimit,
-	"a gRPC call is denied in gRPC's terms":         grpcDenial,
-	"a page may read a denial":                      pageReadsDenial,
-	"attributes are read as they are sent":          attributes,
-	"only trusted proxies name a client":            clientAddress,
-	"malformed requests are refused":                malformed,
-	"max_delay paces a caller":                      pacing,
-	"only failed logins count":                      failedLogins,
-	"reports are charged and hidden":                reports,
-	"bytes are charged in both directions":          bytesCharged,
-	"a client that leaves pays the estimate":        abandonedCost,
-	"a slot is held until the response ends":        slotUntilEnd,
-	"a client that leaves frees its slot":           slotOfLeaver,
-	"a tunnel holds its slot but no place":          tunnel,
-	"a full shedder refuses":                        shedding,
-	"a stream has a place until its first event":    firstEvent,
-	"a slow upload gives up its place":              slowUpload,
-	"a flood of one page is coalesced":              coalescing,
-	"cached answers serve every kind of read":       cachedAnswers,
-	"nobody gets another's page":                    privateAnswers,
-	"a write drops the cached answer":               invalidation,
-	"waiters are served when their leader has left": leaderLeaves,
+	"a denial names its limit and its wait":           denialNamesItsLimit,
+	"a gRPC call is denied in gRPC's terms":           grpcDenial,
+	"a page may read a denial":                        pageReadsDenial,
+	"attributes are read as they are sent":            attributes,
+	"only trusted proxies name a client":              clientAddress,
+	"malformed requests are refused":                  malformed,
+	"max_delay paces a caller":                        pacing,
+	"only failed logins count":                        failedLogins,
+	"reports are charged and hidden":                  reports,
+	"bytes are charged in both directions":            bytesCharged,
+	"a client that leaves pays the estimate":          abandonedCost,
+	"a field of the body is a key":                    bodyKey,
+	"a model's tokens are read from its answer":       modelTokens,
+	"a model's stream is charged and looks unchanged": modelStream,
+	"a slot is held until the response ends":          slotUntilEnd,
+	"a client that leaves frees its slot":             slotOfLeaver,
+	"a tunnel holds its slot but no place":            tunnel,
+	"a full shedder refuses":                          shedding,
+	"a stream has a place until its first event":      firstEvent,
+	"a slow upload gives up its place":                slowUpload,
+	"a flood of one page is coalesced":                coalescing,
+	"cached answers serve every kind of read":         cachedAnswers,
+	"nobody gets another's page":                      privateAnswers,
+	"a write drops the cached answer":                 invalidation,
+	"waiters are served when their leader has left":   leaderLeaves,
 }
 
 func TestEveryFrontBehavesAlike(t *testing.T) {
@@ -297,14 +300,12 @@ func firstEvent(t *testing.T, f front) {
 }
 
 func slowUpload(t *testing.T, f front) {
-	arrived := make(chan struct{}, 2)
+	arrived := make(chan struct{}, 1)
 	s := startSite(t, f, "shedding: {max_in_flight: 1}", func(w http.ResponseWriter, r *http.Request) {
 		arrived <- struct{}{}
 		body, _ := io.ReadAll(r.Body)
 		flush(w, string(body))
 	})
-	s.get("/") // shows that Envoy sends bodies
-	<-arrived
 	body, upload := io.Pipe()
 	answered := make(chan answer)
 	go func() { answered <- s.do(s.request(t.Context(), http.MethodPost, "/", body)) }()

@@ -40,7 +40,7 @@ limits:
 func TestBufferedResponsesAreChargedAndShared(t *testing.T) {
 	t.Parallel()
 	both := withBodies(filterpb.ProcessingMode_BUFFERED, filterpb.ProcessingMode_BUFFERED)
-	for _, behaviour := range []func(*testing.T, front){reports, bytesCharged, cachedAnswers} {
+	for _, behaviour := range []func(*testing.T, front){reports, bytesCharged, cachedAnswers, bodyKey, modelTokens, modelStream} {
 		behaviour(t, both)
 	}
 }

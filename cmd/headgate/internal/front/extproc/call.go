@@ -97,14 +97,18 @@ func (c *call) run() error {
 // stream. In full duplex it cannot: it keeps no copy of a body that it has sent us.
 func (c *call) mayHangUp() bool {
 	isDuplex := c.configured.GetRequestBodyMode() == fullDuplex || c.configured.GetResponseBodyMode() == fullDuplex
-	return c.stage == ended && !isDuplex && !c.observing
+	return c.stage == ended && !isDuplex && !c.observing && c.request.upload.withheld == nil
 }
 
 // close settles a call whose stream ended first, however it did.
 func (c *call) close() {
-	if c.stage == admitted {
+	switch {
+	case c.stage == admitted:
 		c.settleUnfinished()
+	case c.stage == awaitingBody && c.request.upload.seen == 0:
+		c.processor.gate.SawBody(&c.x.Request, false)
 	}
+	c.releaseCollected()
 	c.leaveBound()
 }
 

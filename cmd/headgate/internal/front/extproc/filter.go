@@ -25,8 +25,8 @@ const (
 type filterEvidence struct {
 	log *slog.Logger
 
-	// sendsBodies is set once any body has come.
-	sendsBodies                  atomic.Bool
+	// These are set once any body of a request, or of a response, has come.
+	sendsUploads, sendsResponses atomic.Bool
 	cutOffWaits, missingRequests atomic.Int32
 	warned                       struct{ observing, address, body, end, waits, requests sync.Once }
 
@@ -47,15 +47,16 @@ func (f *filterEvidence) noteNoAddress() {
 	f.warn(&f.warned.address, "Envoy does not say where a request came from, so it has no ip", "add source.address to the filter's request_attributes")
 }
 
-func (f *filterEvidence) noteBody() {
-	if !f.sendsBodies.Load() {
-		f.sendsBodies.Store(true)
+// setOnce spares a flag that all streams read the cost of being written by each.
+func setOnce(flag *atomic.Bool) {
+	if !flag.Load() {
+		flag.Store(true)
 	}
 }
 
 // noteEndMissing records that Envoy sent nothing of a response's body that was asked for.
 func (f *filterEvidence) noteEndMissing() {
-	if !f.sendsBodies.Load() {
+	if !f.sendsResponses.Load() {
 		f.warn(&f.warned.end, "Envoy sent no body of a response whose end a rule needs, unless its client left", "set allow_mode_override")
 	}
 }

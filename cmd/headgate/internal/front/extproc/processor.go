@@ -8,7 +8,8 @@
 //
 //   - processor.go: the service, and its bound on requests in flight
 //   - call.go: one stream, and what is sent on it
-//   - request.go, request_body.go: admission, and the body that it may need first
+//   - request.go: admission
+//   - inspect.go, upload.go: a body that a rule reads first, and one that is only watched
 //   - response.go, fill.go: settlement, and collecting an answer for the hot-key cache
 //   - fields.go: Envoy's headers, and our changes to them
 //   - wait.go: keeping waits within Envoy's message timeout
@@ -48,6 +49,8 @@ type Processor struct {
 	front    *exchange.Front
 	filter   filterEvidence
 	inFlight atomic.Int64
+	// collected is the bytes of large bodies that are being put together from chunks.
+	collected atomic.Int64
 }
 
 // New returns a Processor that asks g.

@@ -22,8 +22,9 @@ type requestState struct {
 	// length is the Content-Length, or -1.
 	length int64
 	// asked is the mode in which the body was asked for.
-	asked bodyMode
-	body  requestBody
+	asked      bodyMode
+	inspection inspection
+	upload     upload
 }
 
 func (c *call) onRequestHeaders(m *extprocpb.HttpHeaders, attributes map[string]*structpb.Struct) {
@@ -37,6 +38,8 @@ func (c *call) onRequestHeaders(m *extprocpb.HttpHeaders, attributes map[string]
 		c.refuse(c.x.Request.Problem(http.StatusBadRequest, "the request target is malformed"))
 	case c.overBound:
 		c.refuse(c.x.Request.Problem(http.StatusServiceUnavailable, tooManyRequests))
+	case c.awaitBody():
+		c.continueRequest()
 	case c.admit():
 		c.watchUpload()
 		c.continueRequest()
@@ -119,6 +122,9 @@ func (c *call) admit() bool {
 	}
 	x.Start(c.stream.Context())
 	c.stage = admitted
+	if in := c.request.inspection; in.Inspection != nil {
+		x.Meter.Model = in.Model
+	}
 	if x.IsShared() {
 		c.answerFromCache()
 		return false

@@ -13,6 +13,7 @@ import (
 	"github.com/headgate-go/headgate/internal/exchange"
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
+	"github.com/headgate-go/headgate/internal/llm"
 )
 
 // responseState is what a call knows of its response.
@@ -26,11 +27,16 @@ type responseState struct {
 	// seen counts the bytes that the backend sent.
 	seen int64
 	fill fill
+	// answer is nil unless a language model's usage is read from the body.
+	answer *llm.Answer
 }
 
 func (c *call) onResponseHeaders(m *extprocpb.HttpHeaders) {
 	h, pseudo := c.readFields(m.GetHeaders())
 	status, _ := strconv.Atoi(pseudo.status)
+	if c.stage == awaitingBody && !exchange.IsInterim(status) && !c.admitLate(status, h) {
+		return
+	}
 	before := maps.Clone(h)
 	next := &reply{}
 	switch {
@@ -68,6 +74,11 @@ func (c *call) beginResponse(status int, h header.Map, isWhole bool) (body bodyM
 	if x.Cached.Source == hotkey.Miss {
 		httprules.MarkSource(h, hotkey.Miss, 0)
 	}
+	if c.request.inspection.rewrote {
+		r.answer = x.Meter.Model.Answer(status, h)
+	} else if x.Meter.Model != nil {
+		r.answer = x.Meter.Model.Answer(status, header.Clone(h)) // It must pass unchanged.
+	}
 	x.ResponseHeader(status, h)
 
 	opensTunnel := status == http.StatusSwitchingProtocols || x.Request.Method == http.MethodConnect && status < http.StatusMultipleChoices
@@ -82,7 +93,7 @@ func (c *call) beginResponse(status int, h header.Map, isWhole bool) (body bodyM
 	case opensTunnel:
 		x.Meter.Yield()
 		c.settle(nil, false)
-	case c.observing && !c.processor.filter.sendsBodies.Load():
+	case c.observing && !c.processor.filter.sendsResponses.Load():
 		c.settle(nil, false) // Envoy closes such a stream seconds after the response.
 	case hidesTrailers || c.needsEnd():
 		r.awaitsBody = true
@@ -102,7 +113,7 @@ func announcesReports(h header.Map) bool {
 func (c *call) needsEnd() bool {
 	x, r := &c.x, &c.response
 	switch {
-	case x.Pass.Holds() || x.Pass.Metered() || r.fill.recording != nil:
+	case x.Pass.Holds() || x.Pass.Metered() || r.answer != nil || r.fill.recording != nil:
 		return true
 	case x.IsWrite() && x.Request.Rules.HasHotKeys():
 		return true // The write may take effect at any time until then.
@@ -114,7 +125,7 @@ func (c *call) needsEnd() bool {
 }
 
 func (c *call) onResponseBody(chunk *extprocpb.HttpBody) {
-	c.processor.filter.noteBody()
+	setOnce(&c.processor.filter.sendsResponses)
 	if c.stage != admitted {
 		c.passChunk(c.towardsClient(), chunk, nil)
 		return
@@ -124,13 +135,37 @@ func (c *call) onResponseBody(chunk *extprocpb.HttpBody) {
 	r.began = true
 	r.seen += int64(len(chunk.GetBody()))
 	r.fill.append(chunk.GetBody(), chunk.GetEndOfStream())
-	x.Body(chunk.GetBody())
+	data, rewritten := c.readAnswer(chunk)
+	x.Body(data)
 	if chunk.GetEndOfStream() {
 		c.finish(nil)
 	} else {
 		x.Flushed()
 	}
-	c.passChunk(c.towardsClient(), chunk, nil)
+	if rewritten {
+		c.replaceChunk(c.towardsClient(), data, chunk.GetEndOfStream(), nil)
+	} else {
+		c.passChunk(c.towardsClient(), chunk, nil)
+	}
+}
+
+// readAnswer looks for a model's usage in a chunk, and returns what the client is to get of it.
+func (c *call) readAnswer(chunk *extprocpb.HttpBody) (data []byte, rewritten bool) {
+	answer := c.response.answer
+	if answer == nil {
+		return chunk.GetBody(), false
+	}
+	rewritten = c.request.inspection.rewrote && answer.Rewrites()
+	data = chunk.GetBody()
+	if filtered := answer.Filter(data); rewritten {
+		data = slices.Clone(filtered) // gRPC may read a message after Send has returned.
+	}
+	if chunk.GetEndOfStream() {
+		if rest := answer.Close(); rewritten {
+			data = append(data, rest...)
+		}
+	}
+	return data, rewritten
 }
 
 func (c *call) onResponseTrailers(m *extprocpb.HttpTrailers) {
@@ -185,7 +220,7 @@ func (c *call) settleUnfinished() {
 		c.settle(nil, r.seen != r.length)
 	default:
 		// A client that left at once looks the same as an Envoy that ignores what we ask for.
-		clientLeft := filter.sendsBodies.Load()
+		clientLeft := filter.sendsResponses.Load()
 		if !clientLeft {
 			r.fill.giveUp()
 		}
