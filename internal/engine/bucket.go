@@ -157,6 +157,13 @@ func (f *fleet) credit(ctx context.Context, l *Limiter, id store.ID, amount floa
 	if err != nil {
 		return f.lookAtShare(l, id, 0, now)
 	}
+	if l.isEventual() {
+		// Or the view would go on denying until its next recheck.
+		e := f.lock(nil, l, id)
+		f.returnLeaseLocked(e, now)
+		e.snapshot.Store(&snapshot{paramsHash: l.paramsHash, state: res.State, sent: now, received: f.clock.now()})
+		e.mu.Unlock()
+	}
 	l.describe(&d, l.rule, 0, true, l.rule.Read(&res.State, 0, 0))
 	return d
 }

@@ -234,3 +234,20 @@ func TestEventualKeepsEachAdmissionInItsOwnWindow(t *testing.T) {
 		members[1].mustHaveUsed(3, 7)
 	})
 }
+
+func TestEventualCountsDenialsAndTakesCreditAsEnvoyExpects(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, members := fleet(t, 2, engine.Config{Rate: perHour(100), Algorithm: engine.FixedWindow, Consistency: engine.Eventual, CountDenied: true})
+		a := members[0]
+		a.mustAdmit(100, 110)
+		calls := s.Calls()
+		a.mustAdmit(0, 890)
+		if s.Calls() > calls {
+			t.Errorf("a denied flood made %d calls", s.Calls()-calls)
+		}
+		time.Sleep(time.Second)
+		members[1].mustHaveUsed(1000, 0)
+		a.Bucket(a.node.Key("key")).Credit(t.Context(), 905)
+		a.mustAdmit(5, 10)
+	})
+}

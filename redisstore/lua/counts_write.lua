@@ -15,7 +15,7 @@ local records, total = {}, 0
 for owner, count in pairs(counts) do
   if count.due > now or owner ~= WHOLE_BUCKET and #records < FEW then
     records[#records + 1] = struct.pack('>HI6df', owner, count.at % WRAP, count.used, count.due - count.at)
-    total = total + count.used
+    total = total + (owner == LAST_WINDOW and 0 or count.used)
     full_at = math.max(full_at, count.due - GRACE)
   end
 end
