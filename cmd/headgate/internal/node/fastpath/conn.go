@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/http1"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/quicksocket"
 	"github.com/headgate-go/headgate/internal/httprules"
 )
 
@@ -83,7 +84,8 @@ var (
 	largeBuffers = sync.Pool{New: func() any { return new(largeBuffer) }}
 )
 
-func (s *Server) newConn(socket net.Conn) *conn {
+func (s *Server) newConn(accepted net.Conn) *conn {
+	socket := quicksocket.New(accepted)
 	c := &conn{server: s, raw: socket, socket: socket, small: smallBuffers.Get().(*smallBuffer)}
 	if s.config.TLS != nil {
 		c.socket = tls.Server(socket, s.config.TLS)
