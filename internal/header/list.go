@@ -34,7 +34,7 @@ func lengthBit(name string) uint64 { return 1 << (len(name) % 64) }
 
 // find returns the field that has exactly that name, or nil.
 func (l *List) find(name string) *field {
-	if l.lengths&lengthBit(name) == 0 {
+	if l.lengths&lengthBit(name) == 0 || name == "" {
 		return nil
 	}
 	for i := range l.fields {

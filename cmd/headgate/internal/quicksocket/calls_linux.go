@@ -14,6 +14,7 @@ type calls struct {
 	// raw is nil if the connection is no socket.
 	raw         syscall.RawConn
 	read, write call
+	hasRead     bool
 }
 
 // call is the argument and the result of a read or a write in progress.
@@ -25,7 +26,8 @@ type call struct {
 	errno syscall.Errno
 }
 
-// New returns a Conn over conn, which must hold no bytes in a buffer of its own.
+// New returns a Conn over conn. The first Read is passed on, and must take any bytes
+// that conn holds in a buffer of its own.
 func New(conn net.Conn) *Conn {
 	c := &Conn{Conn: conn}
 	if socket, ok := conn.(syscall.Conn); ok {
@@ -37,7 +39,8 @@ func New(conn net.Conn) *Conn {
 }
 
 func (c *Conn) Read(p []byte) (int, error) {
-	if c.raw == nil || len(p) == 0 {
+	if c.raw == nil || len(p) == 0 || !c.hasRead {
+		c.hasRead = c.hasRead || len(p) > 0
 		return c.Conn.Read(p)
 	}
 	c.read.begin(p)
@@ -98,4 +101,14 @@ func (c *call) transfer(number, fd, flags uintptr) {
 			return
 		}
 	}
+}
+
+// Peek copies what has arrived on a socket into p, and neither takes it nor waits.
+func Peek(fd uintptr, p []byte) (int, error) {
+	c := call{p: p}
+	c.transfer(syscall.SYS_RECVFROM, fd, syscall.MSG_PEEK)
+	if c.errno != 0 {
+		return 0, c.errno
+	}
+	return c.n, nil
 }

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/headgate-go/headgate/cmd/headgate/internal/quicksocket"
 )
 
 // ErrStale means that a replica closed or wrote to an idle connection. Nothing has been sent on it.
@@ -44,7 +46,7 @@ type Conn struct {
 
 // socket can pretend that a read has timed out, to learn what TLS has buffered.
 type socket struct {
-	*net.TCPConn
+	*quicksocket.Conn
 	paused bool
 }
 
@@ -52,7 +54,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	if s.paused {
 		return 0, os.ErrDeadlineExceeded
 	}
-	return s.TCPConn.Read(p)
+	return s.Conn.Read(p)
 }
 
 func (r *replica) dial(ctx context.Context, timeout time.Duration) (*Conn, error) {
@@ -60,7 +62,8 @@ func (r *replica) dial(ctx context.Context, timeout time.Duration) (*Conn, error
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{Conn: tcp, socket: socket{TCPConn: tcp}, owner: r, retiresAt: r.retirement()}
+	c := &Conn{socket: socket{Conn: quicksocket.New(tcp)}, owner: r, retiresAt: r.retirement()}
+	c.Conn = c.socket.Conn
 	c.onReadable = c.sendStep
 	c.raw, err = tcp.SyscallConn()
 	if err == nil && r.tls != nil {

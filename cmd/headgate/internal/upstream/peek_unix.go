@@ -5,13 +5,15 @@ package upstream
 import (
 	"errors"
 	"syscall"
+
+	"github.com/headgate-go/headgate/cmd/headgate/internal/quicksocket"
 )
 
 const canCheckIdle = true
 
 // peek does not wait, since Go's sockets are non-blocking.
 func peek(fd uintptr, scratch []byte) socketState {
-	n, _, err := syscall.Recvfrom(int(fd), scratch, syscall.MSG_PEEK)
+	n, err := quicksocket.Peek(fd, scratch)
 	switch {
 	case errors.Is(err, syscall.EAGAIN):
 		return silent

@@ -117,16 +117,29 @@ func (w *work) cancelAfter(d time.Duration) {
 	context.AfterFunc(w.Context, stop)
 }
 
-// forward prepares a response that is about to be copied to the client.
+// follow notes that the response is about to be copied to the client.
+func (w *work) follow() {
+	if w.statusOnly {
+		w.endWithClient()
+	} else {
+		w.respond()
+	}
+}
+
+// endWithClient is for work from which there is nothing more to learn.
+func (w *work) endWithClient() {
+	stop := context.AfterFunc(w.client, w.cancel)
+	context.AfterFunc(w.Context, func() { stop() })
+}
+
+// forward is follow for a response from a Transport.
 func (w *work) forward(res *http.Response) {
-	if w.statusOnly || res.StatusCode == http.StatusSwitchingProtocols {
-		// There is nothing more to learn: a tunnel has no end to wait for, and no reports.
-		stop := context.AfterFunc(w.client, w.cancel)
-		context.AfterFunc(w.Context, func() { stop() })
+	if res.StatusCode == http.StatusSwitchingProtocols {
+		w.endWithClient() // A tunnel has no end to wait for, and no reports.
 		return
 	}
-	w.respond()
-	if res.Body != http.NoBody {
+	w.follow()
+	if !w.statusOnly && res.Body != http.NoBody {
 		res.Body = &forwardedBody{ReadCloser: res.Body, response: res, work: w}
 	}
 }
@@ -160,16 +173,16 @@ func (w *work) awaitLateResponse(receive func() (*http.Response, error)) {
 		httprules.TakeReports(header.Map(res.Header), w.meter)
 		w.meter.Model.Answer(res.StatusCode, header.Map(res.Header))
 		if res.StatusCode != http.StatusSwitchingProtocols {
-			w.discard(res.Body, res)
+			w.discard(res.Body, &res.Trailer)
 		}
 	})
 }
 
 // discard reads the rest of a response's body, for a model's usage and the
 // reports in its trailer.
-func (w *work) discard(body io.Reader, res *http.Response) {
+func (w *work) discard(body io.Reader, trailer *http.Header) {
 	if _, err := io.CopyN(w.meter.Model.Rest(), body, maxDiscard); err == io.EOF { //nolint:errorlint // CopyN returns it as it is.
-		httprules.TakeReports(header.Map(res.Trailer), w.meter)
+		httprules.TakeReports(header.Map(*trailer), w.meter)
 	}
 }
 
@@ -195,7 +208,7 @@ func (b *forwardedBody) Close() error {
 	}
 	b.work.detach(func() {
 		defer b.ReadCloser.Close()
-		b.work.discard(b.ReadCloser, b.response)
+		b.work.discard(b.ReadCloser, &b.response.Trailer)
 	})
 	return nil
 }

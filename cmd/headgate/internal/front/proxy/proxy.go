@@ -1,58 +1,50 @@
 // Package proxy forwards requests to their upstreams, changing as little as it can.
-// It knows nothing of limits: httpgate's middleware stands in front of it.
+// Under net/http, httpgate's middleware stands in front of it. On the fast path it takes
+// the middleware's steps itself, in fast.go.
 //
-// proxy.go rewrites a request and its response, and transport.go picks how to send
-// it: a small HTTP/1.1 request through direct.go, and any other through package
-// upstream's Transport. upload.go carries a request's body, and grace.go follows
-// work that goes on after its client has left.
+// A request that fits in one write goes by relay.go, on either path, and any other
+// through net/http's Transport in transport.go. message.go has what changes in a
+// message on its way. upload.go carries a request's body, and grace.go follows work
+// that goes on after its client has left.
 package proxy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log"
 	"log/slog"
-	"maps"
-	"net"
 	"net/http"
-	"net/http/httputil"
-	"net/url"
-	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
-
+	"github.com/headgate-go/headgate"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/fastpath"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/upstream"
-	"github.com/headgate-go/headgate/internal/header"
+	"github.com/headgate-go/headgate/internal/exchange"
 	"github.com/headgate-go/headgate/internal/httprules"
 	"github.com/headgate-go/headgate/internal/meter"
 	"github.com/headgate-go/headgate/internal/nethttp"
-	"github.com/headgate-go/headgate/policy"
 )
 
 // Config describes a Proxy.
 type Config struct {
+	Gate *headgate.Gate
 	// Upstreams are not closed with the Proxy.
 	Upstreams *upstream.Router
 	// Timeout is that of Upstreams.
 	Timeout time.Duration
 	// Grace is how long a request may go on after its client has left or it has
 	// timed out, if a limit depends on how it ends.
-	Grace time.Duration
-	// Policy returns the current policy, which names the trusted proxies.
-	Policy func() *policy.Policy
+	Grace  time.Duration
 	Logger *slog.Logger
 }
 
-// Proxy is an http.Handler. It aborts a response, by panicking with
+// Proxy is an http.Handler and a fastpath.Handler. It aborts a response, by panicking with
 // http.ErrAbortHandler, if the client has gone or the upstream fails midway.
 type Proxy struct {
 	config   Config
-	provider *httprules.Provider
+	front    *exchange.Front
 	buffers  bufferPool
 	errorLog *log.Logger
 
@@ -66,7 +58,7 @@ type Proxy struct {
 
 // New returns a Proxy. It connects to nothing until a request comes.
 func New(c Config) *Proxy {
-	p := &Proxy{config: c, provider: httprules.NewProvider(c.Logger), errorLog: slog.NewLogLogger(c.Logger.Handler(), slog.LevelDebug)}
+	p := &Proxy{config: c, front: exchange.NewFront(c.Gate, c.Logger), errorLog: slog.NewLogLogger(c.Logger.Handler(), slog.LevelDebug)}
 	p.open, p.close = context.WithCancel(context.Background())
 	return p
 }
@@ -86,7 +78,7 @@ func (p *Proxy) RefuseLoops(next http.Handler) http.Handler {
 
 // refuse answers a request whose body nothing has read.
 func (p *Proxy) refuse(w http.ResponseWriter, r *http.Request, status int, detail string) {
-	request := nethttp.Describe(p.rules(), r)
+	request := nethttp.Describe(p.front.Rules(), r)
 	nethttp.RefuseAndDiscard(w, r, request.Problem(status, detail))
 }
 
@@ -99,34 +91,65 @@ func (p *Proxy) route(ctx context.Context) *upstream.Upstream {
 	return p.config.Upstreams.Route(name)
 }
 
+const noUpstream = "no upstream matches this request"
+
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodConnect {
-		nethttp.Fail(w, r, p.rules(), http.StatusNotImplemented, "a reverse proxy does not tunnel with CONNECT")
+		nethttp.Fail(w, r, p.front.Rules(), http.StatusNotImplemented, "a reverse proxy does not tunnel with CONNECT")
 		return
 	}
-	f := &forwarding{Proxy: p, upstream: p.route(r.Context())}
-	if f.upstream == nil {
-		p.refuse(w, r, http.StatusNotFound, "no upstream matches this request")
+	u := p.route(r.Context())
+	if u == nil {
+		p.refuse(w, r, http.StatusNotFound, noUpstream)
 		return
 	}
-	f.reverse = httputil.ReverseProxy{
-		Rewrite:        f.rewrite,
-		Transport:      f,
-		ModifyResponse: adjustResponse,
-		ErrorHandler:   f.fail,
-		BufferPool:     &p.buffers,
-		ErrorLog:       p.errorLog,
+	f := p.newForwarding(u, r)
+	var err error
+	whole := mayBeSmall(r) && canRelay(u, &f.request)
+	if whole && r.ContentLength > 0 {
+		whole, err = f.upload.readAhead(r.ContentLength)
 	}
-	// Otherwise net/http would guess a type where the upstream gave none.
-	w.Header()["Content-Type"] = nil
-	if work := p.watch(r.Context()); work != nil {
-		defer work.handlerReturned()
-		r = r.WithContext(work)
+	switch {
+	case err != nil:
+		f.fail(w, r, err)
+	case whole:
+		p.relay(r.Context(), nethttp.Writer{ResponseWriter: w}, u, &f.request, f.upload.ahead)
+	default:
+		f.throughTransport(w, r)
 	}
-	f.reverse.ServeHTTP(w, r)
 }
 
-func (p *Proxy) rules() *httprules.Rules { return p.provider.For(p.config.Policy()) }
+func (p *Proxy) newForwarding(u *upstream.Upstream, r *http.Request) *forwarding {
+	return &forwarding{
+		Proxy:    p,
+		upstream: u,
+		request:  nethttp.Describe(p.front.Rules(), r),
+		upload:   upload{ReadCloser: r.Body, http1: r.ProtoMajor == 1 && r.ContentLength != 0, sent: r.Trailer},
+	}
+}
+
+// mayBeSmall reports whether all of r can be sent before its response is read, if
+// its body has arrived.
+func mayBeSmall(r *http.Request) bool {
+	needsMore := len(r.Trailer) > 0 || len(r.Header["Expect"]) > 0 || len(r.Header["Upgrade"]) > 0 || nethttp.IsNativeGRPC(r)
+	return r.ContentLength >= 0 && r.ContentLength <= fastpath.MaxBody && !needsMore
+}
+
+// noResponse returns the answer to a request that got none from u because of err.
+// If the request was cancelled, it aborts instead.
+func noResponse(ctx context.Context, r *httprules.Request, u *upstream.Upstream, err error) httprules.Refusal {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		panic(http.ErrAbortHandler)
+	}
+	status := u.Failed(err)
+	if status == http.StatusGatewayTimeout {
+		return r.Problem(status, "the upstream did not answer in time")
+	}
+	return r.Problem(status, "the upstream could not be reached or did not answer properly")
+}
+
+// Front implements nethttp.FrontOwner.
+func (p *Proxy) Front() *exchange.Front { return p.front }
 
 // Upstreams returns those of the Config.
 func (p *Proxy) Upstreams() *upstream.Router { return p.config.Upstreams }
@@ -134,149 +157,9 @@ func (p *Proxy) Upstreams() *upstream.Router { return p.config.Upstreams }
 // Close cancels the requests that nobody waits for.
 func (p *Proxy) Close() { p.close() }
 
-// proxyHeaders are deleted unless a trusted proxy sent them.
-var proxyHeaders = [...]string{"X-Real-Ip", "X-Forwarded-Port", "X-Forwarded-Prefix"}
-
-// targetHeaders hold the parts of the target that only a trusted proxy can pass on.
-var targetHeaders = []string{"forwarded", "x-forwarded-host", "x-forwarded-proto", "x-forwarded-port", "x-forwarded-prefix"}
-
 // DroppedHeaders implements nethttp.Forwarder.
 func (p *Proxy) DroppedHeaders(r *http.Request) []string {
-	if p.trusts(r) {
-		return nil
-	}
-	return targetHeaders
-}
-
-func (p *Proxy) trusts(r *http.Request) bool { return p.rules().Trusts(nethttp.Peer(r)) }
-
-func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
-	in, out := r.In, r.Out
-	out.Host = f.upstream.Host(in.Host)
-	setTarget(out.URL, in, out.Host, f.upstream.Prefix())
-	f.setForwarding(out.Header, in)
-	out.Header[upstream.LoopHeader] = append(out.Header[upstream.LoopHeader], f.config.Upstreams.Loop.ID())
-
-	// After an upgrade to HTTP/2 the tunnel would carry requests that no limit sees.
-	if httpguts.HeaderValuesContainsToken(out.Header["Upgrade"], "h2c") {
-		delete(out.Header, "Upgrade")
-		delete(out.Header, "Connection")
-	}
-	if out.Body != nil {
-		httprules.DropReserved(header.Map(out.Trailer))
-		out.Body = &upload{ReadCloser: out.Body, http1: in.ProtoMajor == 1, sent: in.Trailer, forwarded: out.Trailer}
-	}
-}
-
-// setTarget makes u print as the client's request target, byte for byte. Left
-// to itself, net/http would escape the path afresh and tidy the query.
-func setTarget(u *url.URL, in *http.Request, host, prefix string) {
-	path, _, _ := strings.Cut(in.RequestURI, "?")
-	if !strings.HasPrefix(path, "/") {
-		path = cmp.Or(in.URL.EscapedPath(), "/") // The target was a whole URL.
-	}
-	path = prefix + path
-	*u = url.URL{
-		Scheme:     "http", // The replica's scheme and host replace these.
-		Host:       host,
-		Opaque:     path,
-		RawQuery:   in.URL.RawQuery,
-		ForceQuery: in.URL.ForceQuery,
-	}
-	if !strings.HasPrefix(path, "//") {
-		return
-	}
-	// Opaque would print this as a host. RawPath can hold it if it is properly
-	// escaped; otherwise only a whole URL keeps its bytes.
-	u.Opaque = ""
-	u.RawPath = path
-	u.Path, _ = url.PathUnescape(path)
-	if u.EscapedPath() != path {
-		u.Opaque = "//" + host + path
-	}
-}
-
-// setForwarding extends what a trusted proxy says about the client, and
-// replaces what anyone else says.
-func (p *Proxy) setForwarding(out http.Header, in *http.Request) {
-	peer, _, _ := net.SplitHostPort(in.RemoteAddr)
-	values := []string{peer, in.Host, "http"} // one allocation for the three headers
-	if in.TLS != nil {
-		values[2] = "https"
-	}
-	out["X-Forwarded-For"] = values[:1:1]
-	out["X-Forwarded-Host"] = values[1:2:2]
-	out["X-Forwarded-Proto"] = values[2:]
-
-	if !p.trusts(in) {
-		for _, name := range proxyHeaders {
-			delete(out, name)
-		}
-		delete(out, p.rules().ClientIPHeader())
-		return
-	}
-	if hops := in.Header["X-Forwarded-For"]; len(hops) > 0 {
-		values[0] = strings.Join(hops, ", ") + ", " + peer
-	}
-	for _, name := range [...]string{"Forwarded", "X-Forwarded-Host", "X-Forwarded-Proto"} {
-		if lines := in.Header[name]; len(lines) > 0 {
-			out[name] = lines
-		}
-	}
-}
-
-func adjustResponse(res *http.Response) error {
-	if w := workOf(res.Request); w != nil {
-		w.forward(res)
-	}
-	if res.StatusCode == http.StatusSwitchingProtocols {
-		// This header is written to the hijacked connection, past the middleware.
-		if m := meter.From(res.Request.Context(), meter.HTTP); m != nil {
-			httprules.TakeReports(header.Map(res.Header), m)
-		}
-		maps.DeleteFunc(res.Header, func(name string, _ []string) bool {
-			return httprules.IsReserved(name) || httprules.IsRateLimitHeader(name)
-		})
-	}
-	// HTTP/2 can have both a length and trailers, and HTTP/1 cannot.
-	if len(res.Trailer) > 0 {
-		res.Header.Del("Content-Length")
-	}
-	// Before it answers on a connection that it will use again, the HTTP/1
-	// server discards the rest of the request, which the upstream still wants.
-	if body, ok := res.Request.Body.(*upload); ok && body.http1 && !body.complete.Load() {
-		res.Header.Set("Connection", "close")
-	}
-	return nil
-}
-
-// fail answers a request that got no response, blaming the right side.
-func (f *forwarding) fail(w http.ResponseWriter, r *http.Request, err error) {
-	if body, ok := r.Body.(*upload); ok {
-		if body.http1 && !body.complete.Load() {
-			w.Header().Set("Connection", "close")
-		}
-		if cause := body.failure.Load(); cause != nil {
-			if errors.Is(*cause, os.ErrDeadlineExceeded) {
-				nethttp.Fail(w, r, f.rules(), http.StatusRequestTimeout, "the request's body stopped arriving")
-				return
-			}
-			if r.Context().Err() == nil {
-				nethttp.Fail(w, r, f.rules(), http.StatusBadRequest, "the request's body is malformed")
-				return
-			}
-		}
-	}
-	if errors.Is(r.Context().Err(), context.Canceled) {
-		panic(http.ErrAbortHandler)
-	}
-
-	detail := "the upstream could not be reached or did not answer properly"
-	status := f.upstream.Failed(err)
-	if status == http.StatusGatewayTimeout {
-		detail = "the upstream did not answer in time"
-	}
-	nethttp.Fail(w, r, f.rules(), status, detail)
+	return droppedHeaders(p.front.Rules(), nethttp.Peer(r))
 }
 
 // copyBuffer has the size that io.Copy uses.

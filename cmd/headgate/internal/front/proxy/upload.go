@@ -10,6 +10,7 @@ import (
 // upload is a request's body on its way to the upstream.
 type upload struct {
 	io.ReadCloser
+	// http1 means that the body is still coming over the client's HTTP/1 connection.
 	http1 bool
 	// The client's trailers arrive in sent, after the request has been copied.
 	sent, forwarded http.Header
@@ -26,6 +27,9 @@ func (u *upload) Close() error {
 	u.closed.Store(true)
 	return u.ReadCloser.Close()
 }
+
+// blocksConnection reports whether the client's connection has yet to carry some of the body.
+func (u *upload) blocksConnection() bool { return u.http1 && !u.complete.Load() }
 
 // readAhead waits for the first bytes of a body of that length, and reports
 // whether they are all of it. It must come before any Read.

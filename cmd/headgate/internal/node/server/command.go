@@ -74,6 +74,7 @@ type Config struct {
 	ClientTimeout  time.Duration `default:"60s" env:"HEADGATE_CLIENT_TIMEOUT" group:"Listeners" help:"How long a client may stall while it sends a request or takes a response."`
 	MaxRequests    int           `default:"10000" env:"HEADGATE_MAX_REQUESTS" group:"Listeners" help:"The most requests in flight on each listener, besides WebSockets and event streams; more get 503. 0 is no bound."`
 	ProxyProtocol  bool          `env:"HEADGATE_PROXY_PROTOCOL" group:"Listeners" help:"On the proxy, api and grpc listeners, take the client's address from a PROXY header (v1 or v2) that one of trusted_proxies sends."`
+	NoFastPath     bool          `env:"HEADGATE_NO_FAST_PATH" group:"Listeners" help:"Serve every request with Go's net/http, at several times the CPU. By default it gets only those that are not plain HTTP/1.1."`
 	APIToken       string        `env:"HEADGATE_API_TOKEN" placeholder:"TOKEN" group:"Listeners" help:"Bearer token that the decision API and the gRPC service require."`
 
 	TLSCert            string   `env:"HEADGATE_TLS_CERT" placeholder:"FILE" group:"TLS" help:"PEM certificate chain; reloaded when it changes. Turns TLS on."`

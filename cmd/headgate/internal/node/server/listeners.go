@@ -19,6 +19,7 @@ import (
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/rls"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/certs"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/node/fastpath"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/metrics"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/rlsgrpc"
 	"github.com/headgate-go/headgate/httpgate"
@@ -114,13 +115,13 @@ func (s *Server) serve() error {
 	token := strings.TrimSpace(c.APIToken)
 	if proxyListener != nil {
 		gated := httpgate.New(s.gate, httpgate.Options{MaxBody: int64(c.MaxBody), Logger: s.log})(forwarder)
-		s.node.Serve(proxyListener.Listener, s.newHTTPServer(forwarder.RefuseLoops(gated), proxyListener.tls))
+		s.node.Serve(proxyListener.Listener, s.newHTTPServer(forwarder.RefuseLoops(gated), forwarder, proxyListener.tls))
 		s.ProxyURL = proxyListener.address
 	}
 	if apiListener != nil {
 		s.warnIfOpen(apiListener)
 		handler := api.New(s.gate, api.Options{Token: token, Auth: auth.Handler(s.gate, s.log), Logger: s.log})
-		s.node.Serve(apiListener.Listener, s.newHTTPServer(handler, apiListener.tls))
+		s.node.Serve(apiListener.Listener, s.newHTTPServer(handler, handler, apiListener.tls))
 	}
 	if grpcListener != nil {
 		s.warnIfOpen(grpcListener)
@@ -135,7 +136,7 @@ func (s *Server) serve() error {
 		s.node.Serve(kvListener.Listener, s.kv)
 	}
 	if adminListener != nil {
-		s.node.ServeUntilClose(adminListener.Listener, s.newHTTPServer(s.adminHandler(adminAPI, forwarder), adminListener.tls))
+		s.node.ServeUntilClose(adminListener.Listener, s.newHTTPServer(s.adminHandler(adminAPI, forwarder), nil, adminListener.tls))
 		s.AdminURL = adminListener.address
 	}
 	return nil
@@ -148,10 +149,15 @@ func (s *Server) warnIfOpen(l *listener) {
 	}
 }
 
-func (s *Server) newHTTPServer(handler http.Handler, config *tls.Config) node.Server {
+// newHTTPServer uses net/http alone if fast is nil.
+func (s *Server) newHTTPServer(handler http.Handler, fast fastpath.Handler, config *tls.Config) node.Server {
+	if s.config.NoFastPath {
+		fast = nil
+	}
 	provider := httprules.NewProvider(s.log)
 	return s.node.NewHTTPServer(handler, node.HTTPOptions{
 		TLS:           config,
+		Fast:          fast,
 		ClientTimeout: s.config.ClientTimeout,
 		MaxRequests:   s.config.MaxRequests,
 		Refuse: func(w http.ResponseWriter, r *http.Request) {

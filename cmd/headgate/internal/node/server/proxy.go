@@ -95,7 +95,7 @@ func (s *Server) newProxy() *proxy.Proxy {
 		return nil
 	}
 	c := &s.config
-	p := proxy.New(proxy.Config{Upstreams: s.upstreams, Timeout: c.UpstreamTimeout, Grace: c.UpstreamGrace, Policy: s.gate.Policy, Logger: s.log})
+	p := proxy.New(proxy.Config{Gate: s.gate, Upstreams: s.upstreams, Timeout: c.UpstreamTimeout, Grace: c.UpstreamGrace, Logger: s.log})
 	s.node.OnClose(p.Close)
 	return p
 }
