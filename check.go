@@ -29,6 +29,9 @@ func (g *Gate) Check(ctx context.Context, into []Decision, rs ...Request) []Deci
 		r.continues = i > 0
 		c := g.begin(gateway, rules, &r)
 		c.warnOfLocalLayers()
+		if rules.policy.NeedsBodies() {
+			c.noteBodyFields(r.Attributes)
+		}
 		calls = append(calls, c)
 	}
 	if identifyAll(ctx, calls, rs) {

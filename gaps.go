@@ -11,7 +11,7 @@ import (
 
 // Gap is a way in which a limit that looks right is not being enforced.
 type Gap struct {
-	// Cause is key_missing, unit_not_reported, no_settlement or body_not_sent.
+	// Cause is key_missing, unit_not_reported, no_settlement, body_not_read or body_not_sent.
 	Cause string
 	// Detail says what is wrong, and what follows from it.
 	Detail string
@@ -31,7 +31,9 @@ type gaps struct {
 	report evidence
 	// end and body are for a gateway that must be asked for a response's end, and for a request's body.
 	end, body evidence
-	gateway   atomic.Bool // a gateway asked, and the limit needs settlement
+	// field is for a gateway that gives fields of a body as attributes, or cannot.
+	field   evidence
+	gateway atomic.Bool // a gateway asked, and the limit needs settlement
 }
 
 // evidence counts the requests in a row that lacked something.
@@ -106,6 +108,9 @@ func (r *limitRule) listGaps() (list []Gap) {
 		if r.gaps.key[at].lacking() {
 			list = append(list, r.keyGap(at))
 		}
+	}
+	if r.gaps.field.lacking() {
+		list = append(list, fieldGap)
 	}
 	if r.gaps.report.lacking() {
 		list = append(list, r.reportGap())

@@ -71,3 +71,26 @@ func union(a, b []string) []string {
 	}
 	return a
 }
+
+// noteBodyFields records whether a gateway gives the fields of a body that limits match
+// on. Forward auth never can. Keys have evidence of their own.
+func (c *call) noteBodyFields(a policy.Attributes) {
+	isGiven := func(name string) bool {
+		_, ok := a.Attribute(name)
+		return ok
+	}
+	c.rules.policy.BodyNeeds(a, func(need *policy.BodyNeed) {
+		if need.Limit < 0 || len(need.Matched) == 0 || c.preflight {
+			return
+		}
+		rule := c.rules.limits[need.Limit]
+		switch field := &rule.gaps.field; {
+		case slices.ContainsFunc(need.Matched, isGiven):
+			field.succeed()
+		case !rule.off && !field.works() && field.miss():
+			c.gate.warnOfGap(rule, fieldGap)
+		}
+	})
+}
+
+var fieldGap = Gap{"body_not_read", "no request from a gateway has had the field of the body that the limit matches on, so it is not enforced as written there"}

@@ -1,7 +1,7 @@
 // Package httpgate puts a [headgate.Gate] in front of an [http.Handler].
 //
 // The middleware gives the policy the attributes ip, method, host, path,
-// header.NAME, query.NAME and cookie.NAME. It answers a denied request itself,
+// header.NAME, query.NAME, cookie.NAME and body.PATH. It answers a denied request itself,
 // with Retry-After and an application/problem+json body that names the limit,
 // and adds rate limit headers to every response under a limit. A malformed
 // request, such as one with a dot segment or a space in its target, gets 400; so
@@ -23,6 +23,9 @@
 // and Headgate-Units, which never reach the client. Each request is settled
 // once, also if it is cancelled or panics.
 //
+// Under a limit on input_tokens, output_tokens or total_tokens, it reads those from
+// the usage in an answer of OpenAI's or Anthropic's form.
+//
 // # Long requests
 //
 // A stream holds its place in the shedder until its first event, and is timed to
@@ -35,7 +38,8 @@
 //
 // httpgate.go joins net/http to the steps in package exchange, and writer.go is what
 // the handler writes to. body_wait.go waits for a body to begin, and hijack.go
-// follows a hijacked connection.
+// follows a hijacked connection. inspect.go reads a body that a rule needs, and
+// answer_writer.go a model's answer.
 package httpgate
 
 import (

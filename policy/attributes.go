@@ -10,8 +10,8 @@ import (
 )
 
 // Attributes are the named strings that describe a request. HTTP fronts give
-// ip, method, host, path (decoded), header.NAME, query.NAME and cookie.NAME;
-// other callers choose their own names.
+// ip, method, host, path (decoded), header.NAME, query.NAME, cookie.NAME and
+// body.PATH; other callers choose their own names.
 type Attributes interface {
 	// Attribute is asked only for names that a rule reads, as CanonicalName
 	// spells them, and for the MethodOverrides of a POST. A classification asks
@@ -43,7 +43,7 @@ const (
 // The names and prefixes that mean something to Headgate.
 var (
 	knownNames    = []string{"ip", "method", "host", "path", "priority"}
-	knownPrefixes = []string{headerPrefix, "query.", "cookie.", capturePrefix}
+	knownPrefixes = []string{headerPrefix, "query.", "cookie.", BodyPrefix, capturePrefix}
 )
 
 // CanonicalName returns an attribute's name as a policy asks for it. Header
@@ -83,6 +83,8 @@ func checkName(name string) error {
 		return errors.New("this attribute's name holds an invisible character; type it again")
 	case name == prefix && slices.Contains(knownPrefixes, prefix):
 		return fmt.Errorf("a name must follow %q", prefix)
+	case strings.HasPrefix(name, BodyPrefix) && (slices.Contains(strings.Split(rest, "."), "") || strings.ContainsAny(rest, "[]*")):
+		return errors.New("write the path of a body's field with dots, such as body.user.email or body.items.0.id")
 	case strings.HasPrefix(name, headerPrefix) && (!httpToken.MatchString(rest) || strings.Contains(rest, "*")):
 		return errors.New("no HTTP header has this name; write one such as header.x-api-key")
 	}

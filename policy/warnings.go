@@ -123,6 +123,8 @@ var pathMistakes = []struct {
 	{regexp.MustCompile(`/:\w`), "this matches a colon; for any one segment, write {name}"},
 }
 
+var paddedNumber = regexp.MustCompile(`^-?\d+\.\d*0$`)
+
 func (r *linter) match(at field, m Match) {
 	for _, name := range slices.Sorted(maps.Keys(m)) {
 		r.attribute(at.key(name), name)
@@ -144,6 +146,8 @@ func (r *linter) patternMistake(name, text string) string {
 				return mistake.cause
 			}
 		}
+	case strings.HasPrefix(name, BodyPrefix) && paddedNumber.MatchString(text):
+		return "a JSON number is matched in its plainest form, so this fits only a string; drop the final zeros"
 	case name == "priority":
 		class, err := parseClass(text)
 		if err == nil && class != Normal && !slices.ContainsFunc(r.spec.Priorities, func(p Priority) bool { return p.Class == class }) {
@@ -189,6 +193,9 @@ func (r *linter) key(at field, names []string) {
 	}
 }
 
+// openAIUnits are OpenAI's names for the units that are read from its answers.
+var openAIUnits = map[string]string{"prompt_tokens": InputTokens, "completion_tokens": OutputTokens}
+
 func (r *linter) limit(at field, l *Limit, k key) {
 	r.key(at.key("key"), l.Key)
 	for i, a := range k {
@@ -196,7 +203,8 @@ func (r *linter) limit(at field, l *Limit, k key) {
 		partial := a.kind == kindCapture && slices.ContainsFunc(a.paths[0].patterns, func(p pattern) bool { return !p.glob.captures(capture) })
 		r.warnIf(partial && l.OnMissingKey == MissingSkip, at.key("key").item(i), "some of this limit's paths do not capture %s, and requests to those skip it", a.name)
 	}
-	near, _ := nearest(l.Unit, []string{Requests, RequestUnits})
+	near, _ := nearest(l.Unit, []string{Requests, RequestUnits, InputTokens, OutputTokens, TotalTokens})
+	near = cmp.Or(openAIUnits[l.Unit], near)
 	r.warnIf(near != "" && near != l.Unit, at.key("unit"), "%s is taken for a unit that callers report; did you mean %s?", l.Unit, near)
 	size := cmp.Or(l.Burst, l.Rate.N)
 	r.warnIf(l.Unit == Requests && l.Rate.N > 0 && size < 1, at, "this limit never holds a whole request, so it denies them all; use a longer period or a larger burst")

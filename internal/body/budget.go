@@ -36,9 +36,12 @@ type Budget struct {
 
 	mu   sync.Mutex
 	free int64
+	// spareForPartial is what is left of the half of the budget that reservations may hold
+	// while they may yet need more. The other half lets one after another finish.
+	spareForPartial int64
 	// uploading are the reservations that may be evicted.
 	uploading map[*reservation]struct{}
-	// waiting is ordered by need, and then newest first.
+	// waiting is ordered by wanted, and then newest first.
 	waiting []*reservation
 }
 
@@ -48,7 +51,7 @@ func NewBudget(maxBody int64) *Budget {
 }
 
 func newBudget(maxBody, total int64) *Budget {
-	return &Budget{maxBody: maxBody, free: total, uploading: map[*reservation]struct{}{}}
+	return &Budget{maxBody: maxBody, free: total, spareForPartial: total / 2, uploading: map[*reservation]struct{}{}}
 }
 
 // MaxBody returns the size of the largest body that is read.
@@ -58,8 +61,10 @@ func (b *Budget) MaxBody() int64 { return b.maxBody }
 type reservation struct {
 	budget *Budget
 	size   int64
-	// need is how much more it waits for, and granted tells it that it has that.
-	need    int64
+	// partial is what it has taken of spareForPartial.
+	partial int64
+	// wanted is the size that it waits for, and granted tells it that it has that.
+	wanted  int64
 	granted chan struct{}
 	// slowAt is when the upload becomes slow, unless more arrives.
 	slowAt time.Time
@@ -72,16 +77,12 @@ func (b *Budget) newReservation() *reservation {
 	return &reservation{budget: b, granted: make(chan struct{}, 1), evicted: make(chan struct{})}
 }
 
-// grow waits until the reservation has size bytes, and reports whether it does.
-func (r *reservation) grow(ctx context.Context, size int64) bool {
-	b := r.budget
-	b.mu.Lock()
-	r.need = size - r.size
-	at, _ := slices.BinarySearchFunc(b.waiting, r.need, func(w *reservation, need int64) int { return cmp.Compare(w.need, need) })
-	b.waiting = slices.Insert(b.waiting, at, r)
-	b.grantLocked()
-	b.mu.Unlock()
-
+// grow waits until the reservation has at least size bytes, and reports whether it does.
+// It will never need more than most.
+func (r *reservation) grow(ctx context.Context, size, most int64) bool {
+	if !r.enqueue(size, most) {
+		return true
+	}
 	began := time.Now()
 	check := time.NewTicker(checkEvery)
 	defer check.Stop()
@@ -89,7 +90,7 @@ func (r *reservation) grow(ctx context.Context, size int64) bool {
 		select {
 		case <-r.granted:
 			return true
-		case <-r.evicted:
+		case <-r.evicted: // just before it began to wait
 			return r.stopWaiting()
 		case <-ctx.Done():
 			return r.stopWaiting()
@@ -99,6 +100,29 @@ func (r *reservation) grow(ctx context.Context, size int64) bool {
 	}
 	return r.stopWaiting()
 }
+
+// enqueue returns false if the reservation is large enough already.
+func (r *reservation) enqueue(size, most int64) bool {
+	b := r.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if size <= r.size {
+		return false
+	}
+	r.wanted = most
+	if more := size - r.partial; size < most && more <= b.spareForPartial {
+		b.spareForPartial -= more
+		r.partial = size
+		r.wanted = size
+	}
+	delete(b.uploading, r) // The wait is not its client's fault.
+	at, _ := slices.BinarySearchFunc(b.waiting, r.wanted, func(w *reservation, wanted int64) int { return cmp.Compare(w.wanted, wanted) })
+	b.waiting = slices.Insert(b.waiting, at, r)
+	b.grantLocked()
+	return true
+}
+
+func (r *reservation) need() int64 { return r.wanted - r.size }
 
 // stopWaiting reports whether the room was granted after all.
 func (r *reservation) stopWaiting() (granted bool) {
@@ -115,11 +139,11 @@ func (r *reservation) stopWaiting() (granted bool) {
 }
 
 func (b *Budget) grantLocked() {
-	for len(b.waiting) > 0 && b.waiting[0].need <= b.free {
+	for len(b.waiting) > 0 && b.waiting[0].need() <= b.free {
 		r := b.waiting[0]
 		b.waiting = slices.Delete(b.waiting, 0, 1)
-		b.free -= r.need
-		r.size += r.need
+		b.free -= r.need()
+		r.size = r.wanted
 		r.slowAt = time.Now().Add(patience)
 		b.uploading[r] = struct{}{}
 		r.granted <- struct{}{}
@@ -137,13 +161,13 @@ func (r *reservation) makeRoom(waited time.Duration) {
 	}
 	lacking := -b.free
 	for _, w := range b.waiting {
-		lacking += w.need
+		lacking += w.need()
 	}
 	now := time.Now()
 	var slow []*reservation
 	var largest *reservation
 	for u := range b.uploading {
-		if u == r || u.isEvicted {
+		if u.isEvicted {
 			continue
 		}
 		if now.After(u.slowAt) {
@@ -153,7 +177,7 @@ func (r *reservation) makeRoom(waited time.Duration) {
 			largest = u
 		}
 	}
-	if len(slow) == 0 && waited >= patience && largest != nil && largest.size >= muchLarger*(r.size+r.need) {
+	if len(slow) == 0 && waited >= patience && largest != nil && largest.size >= muchLarger*r.wanted {
 		slow = append(slow, largest)
 	}
 	slices.SortFunc(slow, func(x, y *reservation) int { return cmp.Compare(y.size, x.size) })
@@ -183,6 +207,8 @@ func (r *reservation) keep(size int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.uploading, r)
+	b.spareForPartial += r.partial
+	r.partial = 0
 	size = min(size, r.size)
 	b.free += r.size - size
 	r.size = size

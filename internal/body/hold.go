@@ -83,21 +83,18 @@ func (b *Budget) Hold(ctx context.Context, source io.Reader, length int64) (*Hel
 // at once, so that two half-read bodies cannot wait for each other.
 func (h *Held) readRest(ctx context.Context, most int64, knownLength bool) error {
 	chunk := make([]byte, unbudgeted)
-	var reserved int64
 	for h.end == nil && int64(len(h.content)) < most {
 		if len(h.content) == cap(h.content) {
 			size := growth * int64(cap(h.content))
 			if 2*size > most {
 				size = most
 			}
-			if size > reserved {
-				reserved = size
-				if knownLength {
-					reserved = most
-				}
-				if !h.room.grow(ctx, reserved) {
-					return ErrNoRoom
-				}
+			reserved := size
+			if knownLength {
+				reserved = most
+			}
+			if !h.room.grow(ctx, reserved, most) {
+				return ErrNoRoom
 			}
 			h.content = append(make([]byte, 0, size), h.content...)
 		}

@@ -8,8 +8,10 @@
 //	request.go        the description, malformed requests, attributes
 //	address.go        the client's address, behind trusted proxies
 //	target.go         paths, query parameters and cookies
+//	inspect.go        the body's fields, and a language model's tokens
 //	cache_request.go  which requests may be cached, and which may share an answer
 //	refusal.go        denials and errors; grpc.go words them for gRPC
+//	model_errors.go   the same, for the APIs of language models
 //	cors.go           what pages on other origins may read
 //	response.go       the header of the backend's answer, and its reports of cost
 //	ratelimit.go      rate limit headers and Retry-After

@@ -112,6 +112,9 @@ func (d *description) limits(limits []policy.Limit) {
 		if len(l.CountStatus) > 0 {
 			d.line(2, "Counts only requests that end in %s.", statuses(l.CountStatus))
 		}
+		if policy.IsTokenUnit(l.Unit) {
+			d.line(2, "Tokens are read from the usage in a model's answer, which forward auth and Envoy's rate limit service never see.")
+		}
 		if l.Estimate > 0 {
 			d.line(2, "A new key's request is estimated at %s.", number(l.Estimate))
 		}
@@ -243,6 +246,10 @@ func (d *description) requests(s policy.Spec, reads []string) {
 	}
 	if slices.Contains(d.keyed, "ip") {
 		d.line(1, "IPv6 addresses count by their /%d network.", s.IPv6Prefix)
+	}
+	isNotField := func(name string) bool { return !strings.HasPrefix(name, policy.BodyPrefix) }
+	if fields := slices.DeleteFunc(slices.Clone(reads), isNotField); len(fields) > 0 {
+		d.line(1, "Bodies are read for %s, up to --max-body. Forward auth sees no body.", series(fields, "and"))
 	}
 	if own := slices.DeleteFunc(reads, httpAttribute.MatchString); len(own) > 0 {
 		d.line(1, "The proxy does not give %s: only the decision API, Envoy or Go code can.", series(own, "or"))

@@ -22,7 +22,7 @@ import (
 const maxListed = 8
 
 var (
-	httpAttribute = regexp.MustCompile(`^(?:ip|method|host|path|priority)$|^(?:header|query|cookie|path)\.`)
+	httpAttribute = regexp.MustCompile(`^(?:ip|method|host|path|priority)$|^(?:header|query|cookie|body|path)\.`)
 	credential    = regexp.MustCompile(`(?i)^cookie\.|auth|cookie|key|token|secret|pass|session|signature|credential`)
 )
 
