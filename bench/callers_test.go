@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -44,29 +45,74 @@ func billingWithCallers(b *testing.B) *callertest.Billing {
 	return billing
 }
 
-// BenchmarkCallers sends every contender the same requests. One that failed to
-// identify its callers would deny them, which fails the benchmark.
-func BenchmarkCallers(b *testing.B) {
-	const header, token, lookup = "by header", "by cached token", "by cached lookup"
-	issuer, billing, key := callertest.NewIssuer(b), billingWithCallers(b), callertest.NewKey("rsa", "RS256")
+const byHeader, byToken, byLookup = "by header", "by cached token", "by cached lookup"
+
+// callerPolicies returns a policy for each way to know a caller, and the callers' tokens.
+// A policy that failed to identify its callers would deny them, which fails a benchmark.
+func callerPolicies(b *testing.B) (policies map[string]string, tokens []string) {
+	issuer, key := callertest.NewIssuer(b), callertest.NewKey("rsa", "RS256")
 	issuer.Publish(key)
-	var tokens []string
+	claims := callertest.Claims{"tier": "pro", "scope": "openid profile email", "roles": []string{"reader", "writer"}}
 	for i := range knownCallers {
-		claims := issuer.Claims(fmt.Sprint("user-", i), callertest.Claims{"tier": "pro", "scope": "openid profile email", "roles": []string{"a", "b"}})
-		tokens = append(tokens, fmt.Sprintf("%q", key.Sign(claims)))
+		tokens = append(tokens, key.Sign(issuer.Claims(fmt.Sprint("user-", i), claims)))
 	}
+	return map[string]string{
+		byHeader: limitByHeader,
+		byToken:  issuer.Section() + limitByToken,
+		byLookup: billingWithCallers(b).Section("") + limitByLookup,
+	}, tokens
+}
+
+// BenchmarkCallers sends the same requests through the proxy under each policy. Buckets
+// are in memory, where a request is cheapest and so the difference is greatest.
+func BenchmarkCallers(b *testing.B) {
+	policies, tokens := callerPolicies(b)
 	l := load{"GET /listings/{n} HTTP/1.1\r\n" + usualFields + "Authorization: Bearer {token}\r\n\r\n", http.StatusOK}
-	script := "local tokens = {" + strings.Join(tokens, ",\n") + "}\n" + strings.Replace(l.script(), "{token}", `" .. tokens[1 + n % #tokens] .. "`, 1)
+	script := `local tokens = {"` + strings.Join(tokens, `", "`) + `"}` + strings.Replace(l.script(), "{token}", `" .. tokens[1 + n % #tokens] .. "`, 1)
 	program, backend := buildHeadgate(b), startBackend(b)
-	enter := func(name, text string) contender {
-		return l.underScript(b, name, script, connections, headgateProxy(b, program, text, backend))
+	enter := func(name string) contender {
+		return l.underScript(b, name, script, connections, func(address string) server {
+			return start(b, address, exec.Command(program, "serve", "--policy", tempFile(b, "policy.yaml", policies[name]), "--listen", address,
+				"--upstream", "http://"+backend, "--api-listen", "off", "--grpc-listen", "off", "--admin-listen", "off"))
+		})
 	}
-	r := run(b, []metric{perSecond, serverCPU, p99},
-		enter(header, limitByHeader),
-		enter(token, issuer.Section()+limitByToken),
-		enter(lookup, billing.Section("")+limitByLookup))
-	r.atMost(1.1, serverCPU, token, header)
-	r.atMost(1.1, serverCPU, lookup, header)
+	r := run(b, []metric{perSecond, serverCPU, p99}, enter(byHeader), enter(byToken), enter(byLookup))
+	r.atMost(1.1, serverCPU, byToken, byHeader)
+	r.atMost(1.1, serverCPU, byLookup, byHeader)
+}
+
+// BenchmarkCallersInProcess measures the decisions of BenchmarkCallers alone.
+func BenchmarkCallersInProcess(b *testing.B) {
+	const decisions = 200_000
+	policies, tokens := callerPolicies(b)
+	requests := make([]headgate.Request, len(tokens))
+	for i, token := range tokens {
+		requests[i].Attributes = policy.Map{"ip": "192.0.2.1", "header.x-api-key": knownKey(i), "header.authorization": "Bearer " + token}
+	}
+	enter := func(name string) contender {
+		gate := gateInMemory(b, policies[name], headgate.Options{})
+		return contender{name, func() figures {
+			start := time.Now()
+			for i := range decisions {
+				pass, d := gate.Enter(b.Context(), requests[i%len(requests)])
+				pass.Done(headgate.Usage{})
+				if !d.Allowed {
+					b.Fatalf("%s denied a known caller", name)
+				}
+			}
+			return figures{nanos: float64(time.Since(start)) / decisions}
+		}}
+	}
+	run(b, []metric{nanos}, enter(byHeader), enter(byToken), enter(byLookup))
+}
+
+func gateInMemory(b *testing.B, text string, o headgate.Options) *headgate.Gate {
+	p, err := policy.Parse("policy.yaml", []byte(text))
+	must(b, err)
+	gate, err := headgate.New(p, o)
+	must(b, err)
+	b.Cleanup(gate.Close)
+	return gate
 }
 
 // BenchmarkInventedKeys puts a million invented keys to a gate, each of which it
@@ -75,11 +121,7 @@ func BenchmarkCallers(b *testing.B) {
 func BenchmarkInventedKeys(b *testing.B) {
 	const invented, flooders = 1_000_000, 64
 	billing := billingWithCallers(b)
-	p, err := policy.Parse("policy.yaml", []byte(billing.Section("ttl: 10s")+limitByLookup))
-	must(b, err)
-	gate, err := headgate.New(p, headgate.Options{MaxKeys: 10_000, Logger: slog.New(slog.DiscardHandler)})
-	must(b, err)
-	defer gate.Close()
+	gate := gateInMemory(b, billing.Section("ttl: 10s")+limitByLookup, headgate.Options{MaxKeys: 10_000, Logger: slog.New(slog.DiscardHandler)})
 	decide := func(key string) headgate.Decision {
 		pass, d := gate.Enter(b.Context(), headgate.Request{Attributes: policy.Map{"header.x-api-key": key}})
 		pass.Done(headgate.Usage{})
