@@ -12,7 +12,7 @@ const (
 	// steadyTime is how long a steady load is measured.
 	steadyTime = time.Second
 	// settleTime is the longest that Headgate puts off a call: an idle lease's return, or a report.
-	settleTime = 1300 * time.Millisecond
+	settleTime = 2100 * time.Millisecond
 	// timedOneIn keeps the cost of reading the clock out of the figures.
 	timedOneIn = 16
 

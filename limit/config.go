@@ -107,7 +107,7 @@ type Consistency = engine.Consistency
 
 const (
 	// Eventual ("eventual") lets a node admit first, on what it last knew, and tell the
-	// store within a second. A key can exceed its limit by Tolerance or by one request
+	// store within two seconds. A key can exceed its limit by Tolerance or by one request
 	// for each node, whichever is more, and then repays that. It is for rates only.
 	Eventual Consistency = engine.Eventual
 	// Leased ("leased") lets a node take units in batches and spend them locally.

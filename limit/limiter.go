@@ -15,7 +15,7 @@ import (
 //   - Under Leased, one node may deny a key while others still hold up to
 //     Config.Tolerance of its units. A node that crashes loses what it held.
 //   - Under Eventual, a key may exceed its limit by Config.Tolerance or by one request
-//     for each node. A node that crashes never reports its last second's admissions.
+//     for each node. A node that crashes never reports its latest admissions.
 //   - A node remembers a denial for up to a second, so it may notice another
 //     node's refund or reset that late.
 //   - While the store is down, each node enforces a share. A fleet that is wholly

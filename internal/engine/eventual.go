@@ -21,6 +21,9 @@ import (
 const (
 	// reportDelay is how long a quiet key's admissions gather. The tick then sends them.
 	reportDelay = 750_000
+	// fastReportDelay replaces it if the whole tolerance refills sooner than that. Such a
+	// report tells other nodes little, and each one saved is a call saved.
+	fastReportDelay = 1_750_000
 	// reportLead is how many round trips before its part runs out a busy key reports.
 	reportLead = 4
 	// Reports in flight take about a tenth of the store's timeout to run, at one for
@@ -182,16 +185,18 @@ func (f *fleet) reportIfPressingLocked(e *entry, view *bucket.State, amount floa
 	left := f.part(l) - e.debit
 	runsOutSoon := left <= e.debit && left*float64(now-e.debitSince) < e.debit*float64(reportLead*f.roundTrip.Load())
 	nearlyEmpty := l.rule.Capacity-view.Used < l.params.Unreported
-	if left < amount || runsOutSoon || nearlyEmpty || l.reportDelay() < tick.Microseconds() {
+	if left < amount || runsOutSoon || nearlyEmpty || l.reportDelay < tick.Microseconds() {
 		e.pressing = true
 		e.busy = runsOutSoon && e.debit > amount
 		f.flushLocked(e, now, false)
 	}
 }
 
-// reportDelay returns how long l's admissions may gather.
-func (l *Limiter) reportDelay() int64 {
-	switch r := l.rule; {
+// reportDelayOf returns how long admissions may gather under an eventual limit.
+func reportDelayOf(p *params) int64 {
+	switch r := &p.Rule; {
+	case r.Algorithm == bucket.TokenBucket && r.RefillTime(p.Unreported) < reportDelay:
+		return fastReportDelay
 	case r.Algorithm == bucket.SlidingWindow:
 		return min(r.Period/bucket.Slices, reportDelay) // or a use would stay noticeably too long
 	case r.Algorithm == bucket.FixedWindow && r.Period <= reportDelay+tick.Microseconds() && !r.KeepUsage:
@@ -205,7 +210,7 @@ func (l *Limiter) reportDelay() int64 {
 func (f *fleet) debitIsDueLocked(e *entry, now int64) bool {
 	l := e.limiter
 	return e.debit > 0 && (!l.isEventual() || e.pressing || e.untracked || e.debit >= f.part(l) && !l.config.CountDenied ||
-		now-e.debitSince >= l.reportDelay() || f.maintainer.closed.Load())
+		now-e.debitSince >= l.reportDelay || f.maintainer.closed.Load())
 }
 
 // recheckLocked asks about an empty bucket in the background, in case another node

@@ -32,6 +32,8 @@ type Limiter struct {
 	paramsHash uint64
 	// overdraft is what a token bucket refills within MaxDelay.
 	overdraft float64
+	// reportDelay is how long admissions may gather, if the limit is eventual.
+	reportDelay int64
 	// previous is a token bucket's rate before its numbers last changed.
 	previous bucket.Previous
 	config   Config
@@ -58,6 +60,7 @@ func New(c Config, o Options) (*Limiter, error) {
 func (n *Node) limiter(t params, quota store.Quota) *Limiter {
 	l := &Limiter{node: n, params: t, paramsHash: maphash.Comparable(paramsSeed, t), quota: quota}
 	l.rule = &l.params.Rule
+	l.reportDelay = reportDelayOf(&t)
 	return l
 }
 

@@ -86,7 +86,7 @@ func TestAnOutageOverAWindowsEndLosesNoUsage(t *testing.T) {
 }
 
 func TestKeptUsageIncludesWhatShadowModeLetsThrough(t *testing.T) {
-	everywhere(t, keptDaily, func(t *testing.T, m *member) {
+	everywhere(t, keptDaily, func(_ *testing.T, m *member) {
 		c := m.charge(40)
 		c.Shadow = true
 		for range 4 {

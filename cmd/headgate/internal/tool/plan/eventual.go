@@ -2,15 +2,15 @@ package plan
 
 import (
 	"math/rand/v2"
-	"time"
 
 	"github.com/headgate-go/headgate/limit"
 )
 
 // These mirror package engine. Times are in seconds.
 const (
-	reportDelay = 0.75
-	reportLead  = 4
+	reportDelay     = 0.75
+	fastReportDelay = 1.75
+	reportLead      = 4
 	// slidingSlices divides a sliding window's period to give its reportDelay.
 	slidingSlices = 50
 	// lingerTime is how long a quiet key's report waits for others.
@@ -21,13 +21,8 @@ const (
 // requests unreported. It simulates the time from one report to the next.
 func (d *load) eventualCalls(rate, part float64) float64 {
 	random := rand.New(rand.NewPCG(1, 1))
-	delay := reportDelay
-	if d.Algorithm == limit.SlidingWindow {
-		delay = min(d.Rate.Per.Seconds()/slidingSlices, delay)
-	}
-	if d.Algorithm == limit.FixedWindow && d.Rate.Per <= time.Second && !d.KeepUsage {
-		delay = d.Rate.Per.Seconds()
-	} else if delay < tick {
+	delay := d.reportDelay()
+	if delay < tick {
 		part = 1
 	}
 	var calls, requests float64
@@ -52,6 +47,21 @@ func (d *load) eventualCalls(rate, part float64) float64 {
 		}
 	}
 	return calls / requests
+}
+
+// reportDelay returns how long a quiet key's requests gather for a report.
+func (d *load) reportDelay() float64 {
+	period := d.Rate.Per.Seconds()
+	switch {
+	case d.Algorithm == limit.TokenBucket && d.tolerance()/d.Rate.N*period < reportDelay:
+		return fastReportDelay
+	case d.Algorithm == limit.SlidingWindow:
+		return min(period/slidingSlices, reportDelay)
+	case d.Algorithm == limit.FixedWindow && period <= reportDelay+tick && !d.KeepUsage:
+		return 1 // which is after the window has ended
+	default:
+		return reportDelay
+	}
 }
 
 // gather returns how many requests one report holds, and whether it went before it was due.
