@@ -71,19 +71,6 @@ func redisMicros(b *testing.B, s *redistest.Server) float64 {
 	return 1e6 * (redisFigure(b, s, "used_cpu_user") + redisFigure(b, s, "used_cpu_sys"))
 }
 
-// awaitQuiet returns when a server has been called by little more than
-// heartbeats for as long as Headgate puts off a call.
-func awaitQuiet(s *redistest.Server) {
-	const heartbeats = 10
-	for calls := s.Calls(); ; {
-		time.Sleep(settleTime)
-		before := calls
-		if calls = s.Calls(); calls-before <= heartbeats {
-			return
-		}
-	}
-}
-
 func (d deployment) open(b *testing.B, namespace string) *redisstore.Store {
 	// A stall of the machine must not turn into quick local answers.
 	s, err := redisstore.Open("redis://"+d.addrs[0], redisstore.Options{Namespace: namespace, Timeout: 2 * time.Second})
