@@ -158,9 +158,14 @@ func (l *unpluggable) unplug(t *testing.T) {
 func TestReadsOnTheOpenConnectionsOfAVanishedMachineGoElsewhere(t *testing.T) {
 	t.Parallel()
 	pause := taking(5 * time.Millisecond)
-	doomed := httptest.NewUnstartedServer(&backend{behave: pause})
-	plug := &unpluggable{Listener: doomed.Listener}
-	doomed.Listener = plug
+	var plainTCP net.ListenConfig
+	plainTCP.SetMultipathTCP(false) // Its sockets take no filter.
+	listener, err := plainTCP.Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	plug := &unpluggable{Listener: listener}
+	doomed := &httptest.Server{Listener: plug, Config: &http.Server{Handler: &backend{behave: pause}}}
 	doomed.Start()
 	t.Cleanup(doomed.Close)
 	// A slot makes the proxy wait for a late response, instead of giving up on it.
