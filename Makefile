@@ -39,7 +39,7 @@ test: redis ## Run the tests; REDIS_SERVER=path picks the server
 	@[ -z "$(RACE)" ] || $(call tagged,'!race') -vet=off
 
 test-clients: redis ## Test with clients and SDKs that are not written in Go
-	@scripts/need.sh curl node npm python3 nginx chromium
+	@scripts/need.sh curl node npm python3 nginx haproxy chromium
 	@$(call tagged,clients) -timeout 20m
 
 test-gateways: ## Test the shipped nginx, Caddy and Traefik configurations, and grpcurl

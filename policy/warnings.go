@@ -65,6 +65,11 @@ func (r *linter) lint() {
 			r.warnIf(modeNames[g.Name], field{"shedding", "groups"}.item(i).key("name"), sharedModeName, g.Name)
 			modeNames[g.Name] = true
 		}
+		for i, u := range s.Upstreams {
+			isGroup := slices.ContainsFunc(s.Shedding.Groups, func(g Group) bool { return g.Name == u.Name })
+			r.warnIf(modeNames[u.Name] && !isGroup, field{"upstreams"}.item(i).key("name"), sharedModeName, u.Name)
+			modeNames[u.Name] = true
+		}
 	}
 	for i, h := range s.HotKeys {
 		at := field{"hot_keys"}.item(i)

@@ -120,6 +120,7 @@ func TestProxyHeaderKeysLimitsAndIsBelievedOnlyFromTrustedProxies(t *testing.T) 
 			t.Errorf("%q from an untrusted peer: got %+v", header, got)
 		}
 	}
+	n.WaitLog("a peer that is not trusted")
 }
 
 func TestProxyProtocolWithoutTrustedProxiesIsRefused(t *testing.T) {

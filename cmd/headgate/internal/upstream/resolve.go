@@ -33,14 +33,21 @@ type endpoint struct {
 // headless Service does. An IPv4 and an IPv6 address together are taken for one
 // machine, like localhost, and the dialler finds which of them works.
 func endpoints(urls []upstreamurl.URL, addresses map[string][]netip.Addr) (all []endpoint) {
+	taken := map[string]bool{} // Two names may share an address.
+	add := func(e endpoint) {
+		if !taken[e.address] {
+			taken[e.address] = true
+			all = append(all, e)
+		}
+	}
 	for _, url := range urls {
 		found := addresses[url.Hostname]
 		if len(found) <= 1 {
-			all = append(all, endpoint{url: url, address: url.Address(), resolved: fmt.Sprint(found)})
+			add(endpoint{url: url, address: url.Address(), resolved: fmt.Sprint(found)})
 			continue
 		}
 		for _, addr := range found {
-			all = append(all, endpoint{url: url, address: net.JoinHostPort(addr.String(), url.Port)})
+			add(endpoint{url: url, address: net.JoinHostPort(addr.String(), url.Port)})
 		}
 	}
 	return all

@@ -12,6 +12,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -33,7 +34,8 @@ type listener struct {
 	open     context.Context
 	close    context.CancelFunc
 	// loggedAt is the second of the last line about a bad header.
-	loggedAt atomic.Int64
+	loggedAt        atomic.Int64
+	warnOfUntrusted sync.Once
 }
 
 type accepted struct {
@@ -68,11 +70,17 @@ func (l *listener) Close() error {
 func (l *listener) acceptAll() {
 	for l.open.Err() == nil {
 		conn, err := l.Listener.Accept()
-		if err == nil && l.options.Trusts(conn.RemoteAddr().String()) {
+		switch {
+		case err != nil:
+			l.deliver(nil, err)
+		case l.options.Trusts(conn.RemoteAddr().String()):
 			go l.admit(conn.(*net.TCPConn))
-			continue
+		default:
+			l.warnOfUntrusted.Do(func() {
+				l.options.Logger.Warn("reading no PROXY header from a peer that is not trusted", "fix", "if it is your load balancer, add it to trusted_proxies")
+			})
+			l.deliver(conn, nil)
 		}
-		l.deliver(conn, err)
 	}
 }
 
