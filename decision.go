@@ -152,6 +152,8 @@ type Denial struct {
 	Class  policy.Class
 	// Key is the fingerprint of the limit's key, or of the shed caller.
 	Key limit.Key
+	// Quota has the numbers that applied. It is nil for a request that was shed.
+	Quota *Quota
 
 	encoded []byte
 }

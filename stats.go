@@ -138,7 +138,7 @@ func (c *call) reportDenial(m *matchedLimit) {
 	if onDenial := c.gate.options.OnDenial; onDenial != nil {
 		key := c.gate.node.Conceal(m.key)
 		reason := cmp.Or(m.charge.Decision.Reason, RateLimited) // A bottleneck in shadow mode has none.
-		onDenial(Denial{Limit: m.rule.Name, Reason: reason, Shadow: m.rule.shadow, Class: c.class.Class, Key: key, encoded: m.hit.Key})
+		onDenial(Denial{Limit: m.rule.Name, Reason: reason, Shadow: m.rule.shadow, Class: c.class.Class, Key: key, Quota: m.quota.Quota, encoded: m.hit.Key})
 	}
 }
 

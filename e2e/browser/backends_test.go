@@ -35,6 +35,8 @@ limits:
 	page.shows("#warnings", "The key set of https://id.example is down for 2 nodes")
 	page.shows("#limits", "eventual", "or customer.rate", "Asia/Tokyo", "in total_tokens")
 	page.search("42")
-	page.shows("#found", "customer.id=42", "other numbers", "from the policy override 1", "Last denied by plan")
+	page.matches("#found", `customer.id=42 .* plan 2/hour from: .*, as at the last denial 0 .*rate limited.* monthly .* from: policy override 1 1,999,998 `)
+	page.search("43")
+	page.shows("#found", "customer.id=43", "uncertain", "other numbers")
 	page.screenshot("backends")
 }

@@ -48,7 +48,7 @@ func TestACallerIsShownWithItsLastDenialAndItsOverride(t *testing.T) {
 	page.matches("#callers", `ann .* override: 50/hour 4 \d+ s ago`)
 	page.shows("#changes", "ann", "50/hour")
 	page.search("ann")
-	page.matches("#found", `50/hour, from the run-time override 44 .* per-user is 50/hour until`)
+	page.matches("#found", `50/hour from: run-time override 44 .* per-user is 50/hour until`)
 	openDashboard(t, nodes[0].Admin).matches("#callers", `ann .* override: 50/hour 4 \d+ s ago`)
 }
 

@@ -124,6 +124,7 @@ func TestADeadUpstreamAndADeadNodeAreShownAsSuch(t *testing.T) {
 	fetch(t, node, 20, "/")
 	page.shows("#warnings", "The backend is failing")
 	page.matches("#tiles", `Then failed \S+ 20 in the time shown`)
+	page.matches("#backends", upstream.Listener.Addr().String()+` upstream · default (up|down) `)
 	page.screenshot("failing")
 
 	node.Kill()

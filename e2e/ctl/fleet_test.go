@@ -109,7 +109,7 @@ limits:
 	}
 
 	fingerprint := regexp.MustCompile(`fingerprint (\w+)`).FindStringSubmatch(found)[1]
-	expect(t, asked.ctl("find", fingerprint[:8]), "has not seen", "Last denied by per-key", "the policy may give this caller other numbers")
+	expect(t, asked.ctl("find", fingerprint[:8]), "has not seen", "Last denied by per-key", "policy override 1, as at the last denial")
 	expect(t, busy.ctl("find", "acm"), "Caller "+acme)
 	expect(t, asked.ctl("find", acme, "path=/"), "pairs", " 88 ")
 	expect(t, asked.ctl("find", "sk_acne"), "check the spelling")

@@ -54,9 +54,10 @@ type denialSet struct {
 }
 
 type denialEntry struct {
-	tag       atomic.Uint64 // the callerID's hash; zero when the entry is free
-	sinceTick atomic.Uint64 // denials since the last tick
-	hasValues atomic.Bool   // whether values are set
+	tag       atomic.Uint64                  // the callerID's hash; zero when the entry is free
+	sinceTick atomic.Uint64                  // denials since the last tick
+	hasValues atomic.Bool                    // whether values are set
+	lastQuota atomic.Pointer[headgate.Quota] // copied to quota when the table is read
 	deniedCaller
 }
 
@@ -70,6 +71,7 @@ type callerID struct {
 type deniedCaller struct {
 	callerID
 	values       []string
+	quota        *headgate.Quota // of the last denial; nil for the shedder
 	periods      [denialPeriods]uint64
 	unlogged     uint64
 	last, logged time.Time
@@ -97,7 +99,7 @@ func (d *Denials) Observe(denial headgate.Denial) {
 	set, tag := &d.sets[hash%denialSets], hash|1
 
 	if entry := set.find(tag); entry != nil {
-		entry.count()
+		entry.count(denial.Quota)
 		if !entry.hasValues.Load() && d.copiesLeft.Load() > 0 && set.mu.TryLock() {
 			if entry.tag.Load() == tag {
 				d.copyValuesLocked(entry, denial)
@@ -111,7 +113,7 @@ func (d *Denials) Observe(denial headgate.Denial) {
 	}
 	defer set.mu.Unlock()
 	if entry := set.find(tag); entry != nil { // Another request has just added it.
-		entry.count()
+		entry.count(denial.Quota)
 		return
 	}
 	entry, weight := set.lightestLocked()
@@ -121,6 +123,7 @@ func (d *Denials) Observe(denial headgate.Denial) {
 	entry.deniedCaller = deniedCaller{callerID: who}
 	entry.sinceTick.Store(1)
 	entry.hasValues.Store(false)
+	entry.lastQuota.Store(denial.Quota)
 	entry.tag.Store(tag)
 	// A caller who displaces another must come back before its values are worth
 	// copying. In a flood of invented keys, none does.
@@ -148,7 +151,10 @@ func (s *denialSet) lightestLocked() (lightest *denialEntry, weight uint64) {
 	return lightest, weight
 }
 
-func (s *denialEntry) count() {
+func (s *denialEntry) count(quota *headgate.Quota) {
+	if s.lastQuota.Load() != quota {
+		s.lastQuota.Store(quota)
+	}
 	if s.sinceTick.Load() < exactUpTo {
 		s.sinceTick.Add(1)
 	} else if rand.Uint32N(sampleStride) == 0 {
@@ -246,6 +252,7 @@ func (d *Denials) top(now time.Time) []deniedCaller {
 	var all []deniedCaller
 	d.each(func(entry *denialEntry) {
 		t := entry.deniedCaller
+		t.quota = entry.lastQuota.Load()
 		if n := entry.sinceTick.Load(); n > 0 {
 			t.periods[0] += n
 			t.last = now

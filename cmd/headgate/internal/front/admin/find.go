@@ -1,27 +1,19 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/summary"
 	"github.com/headgate-go/headgate/limit"
 	"github.com/headgate-go/headgate/policy"
 )
 
-const (
-	maxSearchBytes = 8 << 10
-	// A search reads at most maxBalances buckets of each caller, balancesAtOnce at a time.
-	maxBalances, balancesAtOnce = 100, 16
-	balanceTimeout              = 2 * time.Second
-)
+// maxSearchBytes is as long as a token gets.
+const maxSearchBytes = 8 << 10
 
 // FindRequest is the body of POST /v1/find. It has Text or Attributes.
 type FindRequest struct {
@@ -48,13 +40,6 @@ type FoundCaller struct {
 	// Denials has the latest first.
 	Denials   []Caller   `json:"denials"`
 	Overrides []Override `json:"overrides"`
-}
-
-// Balance is how a caller stands under one limit.
-type Balance struct {
-	ExplainedLimit
-	// Note says why the caller's real numbers may be others.
-	Note string `json:"note,omitzero"`
 }
 
 func (a *Admin) findCallers(c apiRequest) (none Found, err error) {
@@ -172,69 +157,4 @@ func (f *FoundCaller) hideFingerprint() {
 	for i := range f.Overrides {
 		f.Overrides[i].Fingerprint = limit.Key{}
 	}
-}
-
-func (b Balance) used() bool {
-	capacity := cmp.Or(float64(b.Concurrent), b.Burst, b.Rate.N)
-	return !b.Unlimited && b.Remaining >= 0 && b.Remaining < int64(capacity)
-}
-
-func (s *search) balances(ctx context.Context, c *candidate) []Balance {
-	balances := make([]Balance, min(len(c.limits), maxBalances))
-	var reads errgroup.Group
-	reads.SetLimit(balancesAtOnce)
-	for i := range balances {
-		reads.Go(func() error {
-			balances[i] = s.balance(ctx, c, c.limits[i])
-			return nil
-		})
-	}
-	_ = reads.Wait() // No read returns an error.
-	return slices.DeleteFunc(balances, func(b Balance) bool { return b.Name == "" })
-}
-
-// balance returns the zero value if the limit has just left the policy.
-func (s *search) balance(ctx context.Context, c *candidate, l policy.Limit) Balance {
-	override, certain := s.policyOverride(l, c.values)
-	explained, err := s.admin.config.Gate.Balance(ctx, l.Name, c.key, override)
-	if err != nil {
-		return Balance{}
-	}
-	explained.Values = c.values
-	b := Balance{ExplainedLimit: s.explainLimit(s.role, explained)}
-	if !explained.Steered && (!certain || l.RateFrom != "" && override < 0) {
-		b.Note = "the policy may give this caller other numbers, by attributes besides its key; explain takes those"
-	}
-	return b
-}
-
-// policyOverride returns the index of the override that a key's values select, or
-// -1. It is not certain if the rest of a request could select other numbers.
-func (r rules) policyOverride(l policy.Limit, values []string) (index int, certain bool) {
-	if len(l.Overrides) == 0 || len(values) != len(l.Key) {
-		return -1, len(l.Overrides) == 0
-	}
-	certain = true
-	for _, o := range l.Overrides {
-		for _, conditions := range []policy.Match{o.Match, o.Unless} {
-			for name := range conditions {
-				certain = certain && slices.Contains(l.Key, name)
-			}
-		}
-	}
-	// Match with a policy of this one limit, without its conditions.
-	l.Match = nil
-	l.Unless = nil
-	spec := r.spec
-	spec.Limits = []policy.Limit{l}
-	p, err := policy.New(spec)
-	if err != nil {
-		return -1, false
-	}
-	var c policy.Classification
-	p.ClassifyGiven(keyAttributes(l, values), &c)
-	if len(c.Limits) == 0 {
-		return -1, false
-	}
-	return c.Limits[0].Override, certain
 }

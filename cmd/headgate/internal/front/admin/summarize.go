@@ -103,10 +103,15 @@ func summarizeShedder(name string, mode policy.Mode, stats *shed.Stats) summary.
 }
 
 func (t deniedCaller) summarize() summary.Caller {
-	return summary.Caller{
+	c := summary.Caller{
 		Limit: t.limit, Fingerprint: t.key, Reason: t.reason, Shadow: t.shadow,
 		Denials: t.sum(), LastDenied: t.last.Truncate(time.Second),
 	}
+	if t.quota != nil {
+		c.Rate = t.quota.Rate
+		c.Concurrent = t.quota.Concurrent
+	}
+	return c
 }
 
 func reads(h headgate.HotKeyStats) summary.Reads {

@@ -102,6 +102,7 @@ func (s *Server) serve() error {
 	adminAPI, err := admin.New(admin.Config{
 		Flags: c.Admin, Gate: s.gate, Fleet: s.fleet, Denials: s.denials, Logger: s.log,
 		Zone: c.Redis.Zone, Loopback: adminListener == nil || adminListener.isLoopback(), PolicyPath: c.Policy, PolicyError: s.reloads.Err,
+		Backends: s.backends,
 	})
 	if err != nil {
 		return err

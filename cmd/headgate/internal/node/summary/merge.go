@@ -146,9 +146,9 @@ type callerID struct {
 func (c Caller) identity() callerID { return callerID{c.Limit, c.Fingerprint, c.Reason, c.Shadow} }
 
 func (c *Caller) add(o Caller) {
-	c.Denials += o.Denials
+	denials := c.Denials + o.Denials
 	if o.LastDenied.After(c.LastDenied) {
-		c.LastDenied = o.LastDenied
-		c.Node = o.Node
+		*c = o
 	}
+	c.Denials = denials
 }

@@ -168,6 +168,9 @@ type Caller struct {
 	Shadow      bool         `json:"shadow,omitzero"`
 	Denials     uint64       `json:"denials"`
 	LastDenied  time.Time    `json:"last_denied"`
+	// Rate or Concurrent is what the limit allowed the caller at the last denial.
+	Rate       limit.Rate `json:"rate,omitzero"`
+	Concurrent int64      `json:"concurrent,omitzero"`
 	// Node is the id of the node that denied last. It is not stored.
 	Node string `json:"-"`
 }

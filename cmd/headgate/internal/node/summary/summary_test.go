@@ -36,7 +36,7 @@ func everything() *Summary {
 		HotKeyRules: []HotKeyRule{{Name: "h", Mode: policy.Off, Hot: 1, Reads: reads, Separated: 4}},
 		HotKeys:     []HotKey{{Rule: "h", Fingerprint: fingerprint(1), PerSecond: 9}},
 		Backends:    []Backend{{Kind: Upstream, Name: "u", Address: "app:80", Up: 1, Down: 2, InFlight: 3, Requests: 4, Failures: 5}},
-		Callers:     []Caller{{Limit: "a", Fingerprint: fingerprint(2), Reason: limit.RateLimited, Shadow: true, Denials: 6, LastDenied: noon}},
+		Callers:     []Caller{{Limit: "a", Fingerprint: fingerprint(2), Reason: limit.RateLimited, Shadow: true, Denials: 6, LastDenied: noon, Rate: limit.Rate{N: 5, Per: time.Second}, Concurrent: 8}},
 		Answered:    []Tag{7},
 		Samples: []Sample{{
 			Seq: 1, At: noon, Seconds: 1, Nodes: 1, Total: counts, Classes: map[string]Counts{"low": counts}, Limits: map[string]Counts{"a": counts},

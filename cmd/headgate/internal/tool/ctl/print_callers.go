@@ -57,11 +57,11 @@ func printCaller(p *page, c admin.FoundCaller) {
 		p.line("It has used none of its limits lately. If it should have, check the spelling.")
 	}
 	table(p, row{"LIMIT", "MODE", "RULE", "FROM", "REMAINING", "FULL IN", "VERDICT"}, c.Limits, func(b admin.Balance) row {
-		return row{b.Name, b.Mode, b.Rule, b.Source, remaining(b.ExplainedLimit), milliseconds(b.ResetAfterMS), verdict(b.ExplainedLimit)}
+		return row{b.Name, b.Mode, b.Rule, b.Source, remaining(b.ExplainedLimit), milliseconds(b.ResetAfterMS), ifElse(b.Uncertain, "uncertain", verdict(b.ExplainedLimit))}
 	})
 	for _, b := range c.Limits {
-		if b.Note != "" {
-			p.line("Note: under %s, %s.", b.Name, b.Note)
+		if b.Uncertain {
+			p.line("Note: under %s the policy may give this caller other numbers, by attributes besides its key; explain takes those.", b.Name)
 		}
 	}
 	if len(c.Denials) == 0 {

@@ -20,6 +20,7 @@ function describe(caller, now, nodes) {
     caller.fingerprint && el("small", "line", "Fingerprint ", el("code", "", caller.fingerprint)),
     !caller.seen && note("It has used none of its limits lately. If it should have, check the spelling."),
     caller.limits.length > 0 && balances(caller.limits),
+    caller.limits.some((l) => l.uncertain) && note("Uncertain: the policy may give this caller other numbers, by attributes besides its key. ctl explain takes those."),
     el("ul", "",
       caller.denials.length === 0 && el("li", "", "No denial in the last 5 minutes."),
       ...caller.denials.map((d) => denial(d, now, nodes)),
@@ -29,15 +30,20 @@ function describe(caller, now, nodes) {
 function balances(limits) {
   const rows = limits.map((l) => [
     l.name,
-    el("div", "", el("b", "", l.name), " ", l.mode !== "enforce" && modeBadge(l.mode), note(`${l.rule}, from the ${l.source}`), note(l.note)),
+    el("div", "", el("b", "", l.name), " ", l.mode !== "enforce" && modeBadge(l.mode), note(l.rule), note(l.source !== "policy" && `from: ${l.source}`)),
     l.unlimited || l.mode === "off" || l.remaining < 0 ? "–" : el("b", "", l.remaining.toLocaleString("en")),
     l.reset_after_ms > 0 ? duration(l.reset_after_ms) : "–",
     el("div", "",
-      l.allowed ? badge("allowed", "has room") : badge("limited", words(l.reason)),
+      verdict(l),
       note(l.retry_after_ms > 0 && `retry in ${duration(Math.max(l.retry_after_ms, 1000))}`),
       note(l.degraded && "this node's share, without Redis")),
   ]);
   return table([["Limit"], ["Remaining", "number"], ["Full in", "number extra"], ["Now", "right"]], rows);
+}
+
+function verdict(l) {
+  if (l.uncertain) return badge("muted", "uncertain");
+  return l.allowed ? badge("allowed", "has room") : badge("limited", words(l.reason));
 }
 
 function denial(d, now, nodes) {

@@ -26,6 +26,7 @@ export class Period {
     const last = usable.length > 0 ? seconds(usable.at(-1).at) : -Infinity;
     const recent = now - last < currentFor;
     this.live = recent && !view.stale && !view.ended;
+    this.ended = view.ended;
     this.span = span;
     this.end = recent ? last : now;
     this.start = this.end - span;

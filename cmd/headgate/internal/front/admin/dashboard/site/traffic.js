@@ -35,11 +35,13 @@ function chosenSubject(status) {
 }
 
 function tile(tone, label, period, subject, field) {
+  const total = number(period.total(subject, field));
+  const heading = el("span", `dot ${tone}`, label);
+  if (period.ended) return el("div", "card tile", heading, el("strong", "", total), " ", el("small", "", "in the time shown"));
   const now = period.rateNow(subject, field);
-  return el("div", "card tile",
-    el("span", `dot ${tone}`, label),
+  return el("div", "card tile", heading,
     el("strong", "", now === null ? "–" : number(now), now !== null && el("small", "", "/s")),
-    el("small", "", `${number(period.total(subject, field))} in the time shown`));
+    el("small", "", `${total} in the time shown`));
 }
 
 function readsTile(rules, period) {
