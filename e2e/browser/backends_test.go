@@ -4,10 +4,13 @@ package browser
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"testing"
 
+	"github.com/headgate-go/headgate/internal/testkit/nodetest"
 	"github.com/headgate-go/headgate/internal/testkit/redistest"
 )
 
@@ -39,4 +42,32 @@ limits:
 	page.search("43")
 	page.shows("#found", "customer.id=43", "uncertain", "other numbers")
 	page.screenshot("backends")
+}
+
+func TestTheKeyValueGatewaysShardsAreShownWithOneDown(t *testing.T) {
+	t.Parallel()
+	store := redistest.StartCluster(t, 3, 0)
+	address := net.JoinHostPort("127.0.0.1", strconv.Itoa(redistest.Port(t)))
+	node := nodetest.Start(t, "shedding: {caller: user}", "--kv-upstream", store.URL(), "--kv-listen", address)
+	client, err := net.Dial("tcp", address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	readKeys := func() {
+		for i := range 20 {
+			fmt.Fprintf(client, "GET key-%d\r\n", i)
+		}
+	}
+	page := openDashboard(t, node.Admin)
+	page.shows("#backends", "cluster key-value store · 1 client up")
+	readKeys()
+	lost := store.Primaries[0]
+	page.shows("#groups", lost.Addr())
+
+	lost.Kill()
+	readKeys()
+	page.shows("#backends", lost.Addr()+" key-value shard down", store.Primaries[1].Addr()+" key-value shard up")
+	page.shows("#warnings", "Key-value shard at "+lost.Addr()+" is down")
+	page.screenshot("kv")
 }

@@ -14,7 +14,7 @@ import (
 
 // chromium returns a command for the Chromium on PATH, headless and with a new
 // profile. It is killed after five minutes at the latest.
-func chromium(t testing.TB, args ...string) *exec.Cmd {
+func chromium(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
 	profile, err := os.MkdirTemp("", "chromium-") //nolint:usetesting // Chromium's children may write to it as they end, which fails t.TempDir.
 	if err != nil {
@@ -35,7 +35,7 @@ func chromium(t testing.TB, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func findChromium(t testing.TB) string {
+func findChromium(t *testing.T) string {
 	t.Helper()
 	for _, name := range []string{"chromium", "chromium-browser", "google-chrome"} {
 		if path, err := exec.LookPath(name); err == nil {
@@ -47,7 +47,7 @@ func findChromium(t testing.TB) string {
 }
 
 // dumpDOM returns the page at url as HTML, once it has loaded.
-func dumpDOM(t testing.TB, url string) string {
+func dumpDOM(t *testing.T, url string) string {
 	t.Helper()
 	dom, err := chromium(t, "--dump-dom", url).Output()
 	if err != nil && !errors.Is(err, exec.ErrWaitDelay) {

@@ -23,7 +23,7 @@ import (
 )
 
 // openBrowser runs the Chromium on PATH, with none of rod's own flags or downloads.
-func openBrowser(t testing.TB) *rod.Browser {
+func openBrowser(t *testing.T) *rod.Browser {
 	t.Helper()
 	cmd := chromium(t, "--remote-debugging-port=0", "about:blank")
 	address := launcher.NewURLParser().Context(t.Context())
@@ -79,10 +79,10 @@ var screens = []struct {
 // dashboard is a node's page in a browser of its own. Any fault of the page fails the test.
 type dashboard struct {
 	*rod.Page
-	t testing.TB
+	t *testing.T
 }
 
-func newDashboard(t testing.TB, admin string) dashboard {
+func newDashboard(t *testing.T, admin string) dashboard {
 	t.Helper()
 	d := dashboard{openBrowser(t).MustIgnoreCertErrors(true).MustPage().Timeout(4 * time.Minute), t}
 	faults := watch(d.Page, admin)
@@ -94,7 +94,7 @@ func newDashboard(t testing.TB, admin string) dashboard {
 	return d
 }
 
-func openDashboard(t testing.TB, admin string) dashboard {
+func openDashboard(t *testing.T, admin string) dashboard {
 	t.Helper()
 	d := newDashboard(t, admin)
 	d.MustNavigate(admin).MustWaitLoad()
@@ -193,7 +193,7 @@ func (d dashboard) screenshot(name string) {
 	}
 }
 
-func send(t testing.TB, request *http.Request) (status int) {
+func send(t *testing.T, request *http.Request) (status int) {
 	t.Helper()
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
@@ -203,7 +203,7 @@ func send(t testing.TB, request *http.Request) (status int) {
 	return response.StatusCode
 }
 
-func post(t testing.TB, url, body string) {
+func post(t *testing.T, url, body string) {
 	t.Helper()
 	request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(body))
 	request.Header.Set("Authorization", "Bearer admin-token")
@@ -214,7 +214,7 @@ func post(t testing.TB, url, body string) {
 }
 
 // check asks the decision API about a caller so many times.
-func check(t testing.TB, node *nodetest.Node, times int, attribute, value string) {
+func check(t *testing.T, node *nodetest.Node, times int, attribute, value string) {
 	t.Helper()
 	body, _ := json.Marshal(map[string]map[string]string{"attributes": {attribute: value}})
 	for range times {
@@ -223,7 +223,7 @@ func check(t testing.TB, node *nodetest.Node, times int, attribute, value string
 }
 
 // fetch reads a path through the proxy so many times.
-func fetch(t testing.TB, node *nodetest.Node, times int, path string) {
+func fetch(t *testing.T, node *nodetest.Node, times int, path string) {
 	t.Helper()
 	for range times {
 		request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, node.Proxy+path, nil)
@@ -232,7 +232,7 @@ func fetch(t testing.TB, node *nodetest.Node, times int, path string) {
 }
 
 // startUpstream serves pages that anyone may share.
-func startUpstream(t testing.TB) *httptest.Server {
+func startUpstream(t *testing.T) *httptest.Server {
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "page") }))
 	t.Cleanup(upstream.Close)
 	return upstream

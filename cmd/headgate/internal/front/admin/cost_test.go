@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"net/http"
 	"net/http/httptest"
 	"strconv"
 	"testing"
@@ -19,7 +20,7 @@ import (
 // BenchmarkFleetView measures all that Redis does for 100 nodes in one process:
 // first with heartbeats alone, and then with full summaries and a dashboard open.
 func BenchmarkFleetView(b *testing.B) {
-	const size, limits, callers, measured = 100, 10, 100, 15 * time.Second
+	const size, limits, callers, measured = 100, 10, 100, 10 * time.Second
 	rules := "shedding: {caller: user}\nlimits:\n"
 	for i := range limits {
 		rules += fmt.Sprintf("  - {name: limit-%d, key: key-%[1]d, rate: 0/s}\n", i) // These deny without a call.
@@ -35,21 +36,19 @@ func BenchmarkFleetView(b *testing.B) {
 		c.Gate = must(headgate.New(p, headgate.Options{Store: s, OnDenial: c.Denials.Observe, Logger: log}))
 		b.Cleanup(c.Gate.Close)
 		nodes = append(nodes, c)
+		time.Sleep(51 * time.Millisecond) // Calls that came together would cost Redis less.
 	}
 
 	// run returns Redis's share of a core, in percent, while it calls each once a second.
 	run := func(d time.Duration, each func()) float64 {
-		redis.Do("CONFIG", "RESETSTAT")
 		before, began := cpuSeconds(redis), time.Now()
 		for second := time.Second; second <= d; second += time.Second {
 			each()
 			time.Sleep(time.Until(began.Add(second)))
 		}
-		stats, _ := redis.Do("INFO", "commandstats").ToString()
-		fmt.Println(stats)
 		return 100 * (cpuSeconds(redis) - before) / time.Since(began).Seconds()
 	}
-	time.Sleep(3 * time.Second)
+	time.Sleep(2 * time.Second)
 	b.ReportMetric(run(measured, func() {}), "%core-heartbeats")
 
 	var watched *Admin
@@ -65,10 +64,10 @@ func BenchmarkFleetView(b *testing.B) {
 			}
 		}
 		for _, route := range []string{"status", "top", "history", "audit"} {
-			watched.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest("GET", "http://localhost/v1/"+route+"?node=all", nil))
+			watched.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "http://localhost/v1/"+route+"?node=all", nil))
 		}
 	}
-	run(5*time.Second, trafficAndDashboard)
+	run(4*time.Second, trafficAndDashboard)
 	b.ReportMetric(run(measured, trafficAndDashboard), "%core-all")
 	b.ReportMetric(float64(redis.Int("MEMORY", "USAGE", "hg1:default:fleet", "SAMPLES", "0"))/1024, "KiB")
 	if s := must(watched.scopeOf(AllNodes)).describe(); s.Reporting != size || s.Late > 0 {

@@ -3,7 +3,9 @@ package admin
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/summary"
 	"github.com/headgate-go/headgate/internal/control"
@@ -61,7 +63,7 @@ func (a *Admin) top(c apiRequest) (Top, error) {
 	items := map[limit.Key]string{}
 	for _, rule := range a.config.Gate.Stats().HotKeys {
 		for _, k := range rule.Keys {
-			items[k.Key] = c.role.reveal(k.Item)
+			items[k.Key] = c.role.reveal(printable(k.Item))
 		}
 	}
 	hot := scope.totals().HotKeys
@@ -70,6 +72,15 @@ func (a *Admin) top(c apiRequest) (Top, error) {
 		Callers: mapSlice(callers[:min(count, len(callers))], p.caller),
 		HotKeys: mapSlice(hot[:min(count, len(hot))], func(k summary.HotKey) HotKey { return HotKey{k, items[k.Fingerprint]} }),
 	}, nil
+}
+
+// printable spells out the bytes that are not UTF-8, as in a binary key of the
+// key-value gateway. JSON would turn them all into one character.
+func printable(text string) string {
+	if utf8.ValidString(text) {
+		return text
+	}
+	return strconv.Quote(text)
 }
 
 // presenter shows callers to one role, with the key values that this node has seen.

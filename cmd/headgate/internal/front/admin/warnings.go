@@ -105,6 +105,7 @@ func countNodes(n int) string {
 
 var backendKinds = map[summary.BackendKind]string{
 	summary.Upstream:      "Upstream",
+	summary.KeyValueStore: "Key-value store",
 	summary.KeyValueShard: "Key-value shard",
 	summary.Lookup:        "Lookup",
 	summary.TokenKeys:     "The key set of",

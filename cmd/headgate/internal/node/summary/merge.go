@@ -132,6 +132,7 @@ func (b *Backend) add(o Backend) {
 	b.Up += o.Up
 	b.Down += o.Down
 	b.InFlight += o.InFlight
+	b.Clients += o.Clients
 	b.Requests += o.Requests
 	b.Failures += o.Failures
 }

@@ -137,6 +137,8 @@ type Backend struct {
 	InFlight int    `json:"in_flight"`
 	Requests uint64 `json:"requests"`
 	Failures uint64 `json:"failures"`
+	// Clients counts the connections to the key-value gateway.
+	Clients int `json:"clients,omitzero"`
 }
 
 // Found returns b as one node finds it.
@@ -155,6 +157,7 @@ type BackendKind string
 // The kinds of backend.
 const (
 	Upstream      BackendKind = "upstream"
+	KeyValueStore BackendKind = "kv_store"
 	KeyValueShard BackendKind = "kv_shard"
 	Lookup        BackendKind = "lookup"
 	TokenKeys     BackendKind = "token_keys"

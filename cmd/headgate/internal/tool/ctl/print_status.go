@@ -83,7 +83,7 @@ func printTraffic(p *page, s admin.Status) {
 	if len(s.Backends) > 0 {
 		p.section("Upstreams and other backends")
 		table(p, row{"KIND", "NAME", "ADDRESS", "STATE", "IN FLIGHT", "REQUESTS", "FAILED"}, s.Backends, func(b summary.Backend) row {
-			return row{b.Kind, b.Name, b.Address, backendState(b), b.InFlight, b.Requests, b.Failures}
+			return row{b.Kind, b.Name, b.Address, backendState(b) + ifElse(b.Clients > 0, fmt.Sprintf(", %d clients", b.Clients), ""), b.InFlight, b.Requests, b.Failures}
 		})
 	}
 }
