@@ -1,6 +1,7 @@
 package extproc
 
 import (
+	"cmp"
 	"strconv"
 
 	modepb "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/ext_proc/v3"
@@ -14,7 +15,6 @@ import (
 )
 
 type (
-	message  = extprocpb.ProcessingRequest
 	reply    = extprocpb.ProcessingResponse
 	bodyMode = modepb.ProcessingMode_BodySendMode
 )
@@ -63,31 +63,30 @@ type call struct {
 
 // run answers messages until Envoy has no more, or none that matter.
 func (c *call) run() error {
+	m := new(message)
 	for !c.mayHangUp() {
-		m, err := c.stream.Recv()
-		if err != nil {
-			return nil // Envoy resets most streams, and a reset has no answer.
+		if c.stream.RecvMsg(m) != nil {
+			return nil // Envoy resets most streams, and gRPC has answered a bad message itself.
 		}
-		if m.ProtocolConfig != nil {
-			c.configured = m.ProtocolConfig
-		}
-		c.observing = m.ObservabilityMode
-		switch part := m.Request.(type) {
-		case *extprocpb.ProcessingRequest_RequestHeaders:
+		c.configured = cmp.Or(m.configured, c.configured)
+		c.observing = m.observing
+		c.plainValues = c.plainValues || m.plainValues
+		switch m.part {
+		case requestHeaders:
 			if c.stage != awaitingRequest {
 				return status.Error(codes.InvalidArgument, "a stream has the headers of one request, as its first message")
 			}
-			c.onRequestHeaders(part.RequestHeaders, m.Attributes)
-		case *extprocpb.ProcessingRequest_RequestBody:
-			c.onRequestBody(part.RequestBody)
-		case *extprocpb.ProcessingRequest_RequestTrailers:
-			c.onRequestTrailers(part.RequestTrailers)
-		case *extprocpb.ProcessingRequest_ResponseHeaders:
-			c.onResponseHeaders(part.ResponseHeaders)
-		case *extprocpb.ProcessingRequest_ResponseBody:
-			c.onResponseBody(part.ResponseBody)
-		case *extprocpb.ProcessingRequest_ResponseTrailers:
-			c.onResponseTrailers(part.ResponseTrailers)
+			c.onRequestHeaders(m)
+		case requestBody:
+			c.onRequestBody(m)
+		case requestTrailers:
+			c.onRequestTrailers(m.fields)
+		case responseHeaders:
+			c.onResponseHeaders(m)
+		case responseBody:
+			c.onResponseBody(m)
+		case responseTrailers:
+			c.onResponseTrailers(m.fields)
 		}
 	}
 	return nil
@@ -181,9 +180,9 @@ func (c *call) towardsClient() direction {
 }
 
 // passChunk answers a message of a body, which goes on unchanged.
-func (c *call) passChunk(d direction, chunk *extprocpb.HttpBody, headers *extprocpb.HeaderMutation) {
+func (c *call) passChunk(d direction, chunk *message, headers *extprocpb.HeaderMutation) {
 	if d.mode == fullDuplex {
-		c.streamBack(d, chunk.Body, chunk.EndOfStream)
+		c.streamBack(d, chunk.body, chunk.endOfStream)
 		return
 	}
 	c.send(d.wrap(&extprocpb.BodyResponse{Response: withHeaders(headers)}))

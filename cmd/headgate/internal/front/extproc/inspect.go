@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"strings"
 
-	extprocpb "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
-
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
 )
@@ -91,7 +89,7 @@ func (c *call) reject(refusal *httprules.Refusal) {
 }
 
 // collect takes a chunk of a body that a rule reads, and decides once it has the last.
-func (c *call) collect(chunk *extprocpb.HttpBody, isFirst, isLast bool) {
+func (c *call) collect(chunk *message, isFirst, isLast bool) {
 	r, maxBody := &c.request, c.processor.options.MaxBody
 	in, mode := &r.inspection, c.configured.GetRequestBodyMode()
 	// Before trailers, even a buffered body is not marked as the last.
@@ -103,10 +101,10 @@ func (c *call) collect(chunk *extprocpb.HttpBody, isFirst, isLast bool) {
 	case r.upload.seen > maxBody:
 		c.reject(in.SetTooLarge(maxBody))
 	case isFirst && isLast:
-		rewritten = c.read(chunk.GetBody(), true)
+		rewritten = c.read(chunk.body, true)
 	case mode == bufferedPartial: // Envoy sends no more.
 		c.reject(in.SetTooLarge(r.upload.seen))
-	case !c.keep(chunk.GetBody()):
+	case !c.keep(chunk.body):
 		if in.Required() {
 			c.reject(new(c.x.Request.Problem(http.StatusServiceUnavailable, "this node holds too many large bodies")))
 		}
@@ -124,7 +122,7 @@ func (c *call) collect(chunk *extprocpb.HttpBody, isFirst, isLast bool) {
 	case !c.admitAfterBody(true):
 	case rewritten != nil:
 		r.upload.withheld = nil
-		c.replaceChunk(c.towardsBackend(), rewritten, chunk.GetEndOfStream(), c.requestEdits())
+		c.replaceChunk(c.towardsBackend(), rewritten, chunk.endOfStream, c.requestEdits())
 	default:
 		c.forwardChunk(chunk)
 	}

@@ -11,7 +11,7 @@
 //   - request.go: admission
 //   - inspect.go, upload.go: a body that a rule reads first, and one that is only watched
 //   - response.go, fill.go: settlement, and collecting an answer for the hot-key cache
-//   - fields.go: Envoy's headers, and our changes to them
+//   - message.go, mutation.go: reading Envoy's messages, and wording our changes to headers
 //   - wait.go: keeping waits within Envoy's message timeout
 //   - filter.go: what is learned of the filter's configuration, and the warnings about it
 package extproc

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	extprocpb "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
-	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
@@ -27,12 +26,12 @@ type requestState struct {
 	upload     upload
 }
 
-func (c *call) onRequestHeaders(m *extprocpb.HttpHeaders, attributes map[string]*structpb.Struct) {
+func (c *call) onRequestHeaders(m *message) {
 	c.processor.filter.noteRequest(true)
 	if c.observing {
 		c.processor.filter.noteObserving()
 	}
-	wellFormed := c.describe(m, attributes)
+	wellFormed := c.describe(m)
 	switch {
 	case !wellFormed:
 		c.refuse(c.x.Request.Problem(http.StatusBadRequest, "the request target is malformed"))
@@ -47,10 +46,10 @@ func (c *call) onRequestHeaders(m *extprocpb.HttpHeaders, attributes map[string]
 }
 
 // describe fills in the exchange, and reports whether its target could be parsed.
-func (c *call) describe(m *extprocpb.HttpHeaders, attributes map[string]*structpb.Struct) bool {
-	h, pseudo := c.readFields(m.GetHeaders())
+func (c *call) describe(m *message) bool {
+	h, pseudo := m.fields, m.pseudo
 	rules := c.processor.front.Rules()
-	peer := c.peer(rules, attributes, h)
+	peer := c.peer(rules, m.source, h)
 	c.request = requestState{
 		fields:  h,
 		inEnvoy: maps.Clone(h),
@@ -72,7 +71,7 @@ func (c *call) describe(m *extprocpb.HttpHeaders, attributes map[string]*structp
 		Header:  h,
 		Peer:    peer,
 		TLS:     pseudo.scheme == "https",
-		HasBody: !m.GetEndOfStream() && c.request.length != 0 && !isTunnel,
+		HasBody: !m.endOfStream && c.request.length != 0 && !isTunnel,
 	}
 	return err == nil
 }
@@ -80,12 +79,10 @@ func (c *call) describe(m *extprocpb.HttpHeaders, attributes map[string]*structp
 // peer returns the other end of the client's connection, from which the rules go on
 // as they do in the proxy. Only Envoy's attribute can say it. Without that, Envoy itself is the
 // peer if it is a trusted proxy. Otherwise there is none, as all clients would share Envoy's address.
-func (c *call) peer(rules *httprules.Rules, attributes map[string]*structpb.Struct, h header.Map) string {
-	for _, ofFilter := range attributes {
-		if source := ofFilter.GetFields()["source.address"].GetStringValue(); source != "" {
-			dropEnvoysHop(h, source)
-			return source
-		}
+func (c *call) peer(rules *httprules.Rules, source string, h header.Map) string {
+	if source != "" {
+		dropEnvoysHop(h, source)
+		return source
 	}
 	if envoy := envoyAddress(c.stream.Context()); rules.Trusts(envoy) {
 		return envoy

@@ -31,9 +31,9 @@ type responseState struct {
 	answer *llm.Answer
 }
 
-func (c *call) onResponseHeaders(m *extprocpb.HttpHeaders) {
-	h, pseudo := c.readFields(m.GetHeaders())
-	status, _ := strconv.Atoi(pseudo.status)
+func (c *call) onResponseHeaders(m *message) {
+	h := m.fields
+	status, _ := strconv.Atoi(m.pseudo.status)
 	if c.stage == awaitingBody && !exchange.IsInterim(status) && !c.admitLate(status, h) {
 		return
 	}
@@ -47,7 +47,7 @@ func (c *call) onResponseHeaders(m *extprocpb.HttpHeaders) {
 	case c.stage == admitted && exchange.IsInterim(status):
 		c.x.ResponseHeader(status, h)
 	case c.stage == admitted && c.response.fields == nil:
-		body, trailers := c.beginResponse(status, h, m.GetEndOfStream())
+		body, trailers := c.beginResponse(status, h, m.endOfStream)
 		if c.stage != ended {
 			next.ModeOverride = modeOverride(c.request.asked, body, trailers)
 		}
@@ -124,7 +124,7 @@ func (c *call) needsEnd() bool {
 	return r.length < 0 && x.Pass.HoldsPlace()
 }
 
-func (c *call) onResponseBody(chunk *extprocpb.HttpBody) {
+func (c *call) onResponseBody(chunk *message) {
 	setOnce(&c.processor.filter.sendsResponses)
 	if c.stage != admitted {
 		c.passChunk(c.towardsClient(), chunk, nil)
@@ -133,34 +133,34 @@ func (c *call) onResponseBody(chunk *extprocpb.HttpBody) {
 	x, r := &c.x, &c.response
 	c.assumeResponseHeaders()
 	r.began = true
-	r.seen += int64(len(chunk.GetBody()))
-	r.fill.append(chunk.GetBody(), chunk.GetEndOfStream())
+	r.seen += int64(len(chunk.body))
+	r.fill.append(chunk.body, chunk.endOfStream)
 	data, rewritten := c.readAnswer(chunk)
 	x.Body(data)
-	if chunk.GetEndOfStream() {
+	if chunk.endOfStream {
 		c.finish(nil)
 	} else {
 		x.Flushed()
 	}
 	if rewritten {
-		c.replaceChunk(c.towardsClient(), data, chunk.GetEndOfStream(), nil)
+		c.replaceChunk(c.towardsClient(), data, chunk.endOfStream, nil)
 	} else {
 		c.passChunk(c.towardsClient(), chunk, nil)
 	}
 }
 
 // readAnswer looks for a model's usage in a chunk, and returns what the client is to get of it.
-func (c *call) readAnswer(chunk *extprocpb.HttpBody) (data []byte, rewritten bool) {
+func (c *call) readAnswer(chunk *message) (data []byte, rewritten bool) {
 	answer := c.response.answer
 	if answer == nil {
-		return chunk.GetBody(), false
+		return chunk.body, false
 	}
 	rewritten = c.request.inspection.rewrote && answer.Rewrites()
-	data = chunk.GetBody()
+	data = chunk.body
 	if filtered := answer.Filter(data); rewritten {
 		data = slices.Clone(filtered) // gRPC may read a message after Send has returned.
 	}
-	if chunk.GetEndOfStream() {
+	if chunk.endOfStream {
 		if rest := answer.Close(); rewritten {
 			data = append(data, rest...)
 		}
@@ -168,8 +168,7 @@ func (c *call) readAnswer(chunk *extprocpb.HttpBody) (data []byte, rewritten boo
 	return data, rewritten
 }
 
-func (c *call) onResponseTrailers(m *extprocpb.HttpTrailers) {
-	trailers, _ := c.readFields(m.GetTrailers())
+func (c *call) onResponseTrailers(trailers header.Map) {
 	before := maps.Clone(trailers)
 	if c.stage == admitted {
 		c.assumeResponseHeaders()

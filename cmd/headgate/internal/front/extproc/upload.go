@@ -7,6 +7,7 @@ import (
 
 	extprocpb "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
 
+	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
 )
 
@@ -58,17 +59,17 @@ func (c *call) endUpload() {
 	u.paused = false
 }
 
-func (c *call) onRequestBody(chunk *extprocpb.HttpBody) {
+func (c *call) onRequestBody(chunk *message) {
 	setOnce(&c.processor.filter.sendsUploads)
 	r := &c.request
 	isFirst := r.upload.seen == 0
-	r.upload.seen += int64(len(chunk.GetBody()))
-	isLast := chunk.GetEndOfStream() || r.upload.seen == r.length
+	r.upload.seen += int64(len(chunk.body))
+	isLast := chunk.endOfStream || r.upload.seen == r.length
 	switch {
 	case c.stage == awaitingBody:
 		c.collect(chunk, isFirst, isLast)
 		return
-	case c.stage == admitted && r.inspection.mustBeFramed && !beginsAsFrame(chunk.GetBody(), r.upload.seen):
+	case c.stage == admitted && r.inspection.mustBeFramed && !beginsAsFrame(chunk.body, r.upload.seen):
 		c.x.Reject(http.StatusBadRequest, "the body of this call is not a stream of messages")
 		c.settle(nil, true)
 		c.refuse(c.x.Refusal())
@@ -82,17 +83,17 @@ func (c *call) onRequestBody(chunk *extprocpb.HttpBody) {
 }
 
 // forwardChunk lets a chunk go to the backend, after any that were withheld.
-func (c *call) forwardChunk(chunk *extprocpb.HttpBody) {
+func (c *call) forwardChunk(chunk *message) {
 	u := &c.request.upload
 	if u.withheld == nil {
 		c.passChunk(c.towardsBackend(), chunk, c.requestEdits())
 		return
 	}
-	c.replaceChunk(c.towardsBackend(), slices.Concat(u.withheld, chunk.GetBody()), chunk.GetEndOfStream(), c.requestEdits())
+	c.replaceChunk(c.towardsBackend(), slices.Concat(u.withheld, chunk.body), chunk.endOfStream, c.requestEdits())
 	u.withheld = nil
 }
 
-func (c *call) onRequestTrailers(m *extprocpb.HttpTrailers) {
+func (c *call) onRequestTrailers(trailers header.Map) {
 	if c.stage == awaitingBody && !c.admitAtTrailers() {
 		return
 	}
@@ -101,7 +102,6 @@ func (c *call) onRequestTrailers(m *extprocpb.HttpTrailers) {
 		c.streamBack(c.towardsBackend(), u.withheld, false)
 		u.withheld = nil
 	}
-	trailers, _ := c.readFields(m.GetTrailers())
 	before := maps.Clone(trailers)
 	httprules.DropReserved(trailers)
 	edits := &extprocpb.TrailersResponse{HeaderMutation: c.mutation(before, trailers)}

@@ -1,0 +1,25 @@
+package rlsgrpc
+
+import (
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+)
+
+// codec is gRPC's codec for protobuf, except that a message may read its own encoding.
+type codec struct{ encoding.CodecV2 }
+
+func newCodec() codec { return codec{encoding.GetCodecV2(proto.Name)} }
+
+// wireUnmarshaler must keep no reference to what it is given.
+type wireUnmarshaler interface{ UnmarshalWire(encoded []byte) error }
+
+func (c codec) Unmarshal(data mem.BufferSlice, into any) error {
+	message, ok := into.(wireUnmarshaler)
+	if !ok {
+		return c.CodecV2.Unmarshal(data, into)
+	}
+	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer whole.Free()
+	return message.UnmarshalWire(whole.ReadOnlyData())
+}
