@@ -10,11 +10,13 @@ RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache
     CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -o /headgate \
     -ldflags "-s -w -X github.com/headgate-go/headgate/cmd/headgate/internal/node/build.version=$VERSION" \
     ./cmd/headgate
-RUN mkdir /state
+RUN mkdir /state /links && ln -s /usr/local/bin/headgate /links/ratelimit
 
 # Certificates and time zones, and no shell.
 FROM gcr.io/distroless/static-debian12:nonroot
 COPY --from=build /headgate /usr/local/bin/headgate
+# Envoy Gateway runs /bin/ratelimit. Under that name the binary is `headgate envoy`.
+COPY --from=build /links/ /bin/
 # A new volume that is mounted here takes this owner.
 COPY --from=build --chown=65532:65532 /state /var/lib/headgate
 ENV HEADGATE_STATE_DIR=/var/lib/headgate

@@ -7,6 +7,8 @@
 //	browser  the dashboard and replay's report, in Chromium
 //	ctl      headgate ctl
 //	deploy   the files in deploy/, and the pages on running a fleet
+//	extproc  the external processor, behind the stand-in for Envoy in envoysim
+//	xds      headgate envoy, as Envoy Gateway runs it
 //
 // Tests that need more than Redis, or minutes of real time, have a build tag
 // with a make target: gateways, servers, tools, chaos and soak.

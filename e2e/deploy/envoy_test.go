@@ -24,6 +24,7 @@ import (
 	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/headgate-go/headgate/e2e/envoysim"
 	"github.com/headgate-go/headgate/internal/testkit/nodetest"
 )
 
@@ -109,6 +110,25 @@ func TestTheShippedEnvoyConfigurationFitsItsPolicy(t *testing.T) {
 	keyed := descriptorOf(map[string]string{":method": "GET", ":authority": "shop.example", ":path": "/", "x-api-key": "k"})
 	keyed.Descriptors[0].Entries = keyed.Descriptors[0].Entries[1:] // without the address, whose limit has less left
 	expectAnswer(t, node, keyed, "OK: per-key 499")
+}
+
+func TestTheShippedExtProcConfigurationFitsTheDefaultFlags(t *testing.T) {
+	const path = "deploy/envoy/ext-proc.yaml"
+	var bootstrap bootstrappb.Bootstrap
+	readAsEnvoy(t, nodetest.ReadFile(t, path), &bootstrap)
+	envoy, flags := envoysim.Shipped(t, nodetest.Path(t, path)), nodetest.ServeFlags(t)
+	processor := bootstrap.StaticResources.Clusters[1]
+	address := processor.LoadAssignment.Endpoints[0].LbEndpoints[0].GetEndpoint().Address.GetSocketAddress()
+	for what, both := range map[string][2]string{
+		"the cluster":         {envoy.Filter.GrpcService.GetEnvoyGrpc().ClusterName, processor.Name},
+		"its address":         {fmt.Sprint(address.Address, ":", address.GetPortValue()), flags["grpc-listen"].Default},
+		"max_message_timeout": {envoy.Filter.MaxMessageTimeout.AsDuration().String(), flags["ext-proc-timeout"].Default},
+		"the buffer limit":    {fmt.Sprint(envoy.BufferLimit>>20, "MiB"), flags["max-body"].Default},
+	} {
+		if both[0] != both[1] {
+			t.Errorf("%s is %q, want %q", what, both[0], both[1])
+		}
+	}
 }
 
 func TestTheEnvoySnippetsOfTheDocsAreValid(t *testing.T) {

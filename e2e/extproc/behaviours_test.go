@@ -39,6 +39,7 @@ var behaviours = map[string]func(*testing.T, front){
 	"a field of the body is a key":                    bodyKey,
 	"a model's tokens are read from its answer":       modelTokens,
 	"a model's stream is charged and looks unchanged": modelStream,
+	"padding does not dodge a limit on a body":        bodyPadding,
 	"a slot is held until the response ends":          slotUntilEnd,
 	"a client that leaves frees its slot":             slotOfLeaver,
 	"a tunnel holds its slot but no place":            tunnel,

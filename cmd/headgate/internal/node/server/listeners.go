@@ -126,7 +126,7 @@ func (s *Server) serve() error {
 	}
 	if grpcListener != nil {
 		s.warnIfOpen(grpcListener)
-		processor := extproc.New(s.gate, extproc.Options{Timeout: c.ExtProcTimeout, MaxBody: 16 << 20, MaxRequests: c.MaxRequests, Logger: s.log})
+		processor := extproc.New(s.gate, extproc.Options{Timeout: c.ExtProcTimeout, MaxBody: int64(c.MaxBody), MaxRequests: c.MaxRequests, Logger: s.log})
 		options := rlsgrpc.Options{
 			TLS: grpcListener.tls, Token: token, MaxCalls: c.MaxRequests, Logger: s.log,
 			Processor: processor, MaxProcessorBytes: processor.MaxMessageBytes(),
