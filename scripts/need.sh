@@ -23,16 +23,17 @@ packages() {
 	esac
 }
 
-# Installing Debian's nginx or nutcracker would also start it as a service.
-# The second argument makes the program print its version.
+# Installing Debian's nginx, haproxy or nutcracker would also start it as a service,
+# so only its libraries are installed. The second argument prints its version.
 unpack() (
-	mkdir -p "$tools/$1-deb" "$tools/bin" && cd "$tools/$1-deb" &&
+	apt_install $(apt-cache depends "$1" | sed -n 's/^ *Depends: \(lib.*\)/\1/p') &&
+		mkdir -p "$tools/$1-deb" "$tools/bin" && cd "$tools/$1-deb" &&
 		apt-get download -qq "$1" && dpkg-deb -x "$1"_*.deb . && "usr/sbin/$1" "$2" &&
 		ln -sf "$PWD/usr/sbin/$1" "$tools/bin/$1"
 )
 
 apt_install() {
-	$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1" >/dev/null
+	$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
 from_debian() {
@@ -41,8 +42,8 @@ from_debian() {
 	[ "$(id -u)" = 0 ] || sudo=sudo
 	$sudo apt-get update -qq
 	case $debian in
-	nginx) unpack nginx -v ;;
-	nutcracker) apt_install libyaml-0-2 && unpack nutcracker -V ;;
+	nginx | haproxy) unpack "$debian" -v ;;
+	nutcracker) unpack nutcracker -V ;;
 	*) apt_install "$debian" ;;
 	esac
 }
