@@ -29,7 +29,7 @@ limits:
 const testMaxBody = 100_000
 
 // echoBehind returns a handler that answers with the body that it got.
-func echoBehind(t *testing.T, text string) http.Handler {
+func echoBehind(t testing.TB, text string) http.Handler {
 	t.Helper()
 	p, err := policy.Parse("policy.yaml", []byte(text))
 	if err != nil {
@@ -154,5 +154,27 @@ func TestAHandlersAnswerIsChargedItsUsage(t *testing.T) {
 		if got := w.Header().Get("RateLimit"); !strings.Contains(got, c.left) {
 			t.Errorf("%s: %s, want %s", c.path, got, c.left)
 		}
+	}
+}
+
+// BenchmarkInspection sends one chat completion under policies that need more and more of it.
+func BenchmarkInspection(b *testing.B) {
+	const plain = "{name: a, key: ip, rate: 1000M/s}"
+	content := `{"model":"m","max_tokens":9,"messages":"` + strings.Repeat("word ", 200) + `","usage":{"prompt_tokens":1}}`
+	for _, c := range []struct{ name, limits string }{
+		{"unused", plain},
+		{"other path", plain + ", {name: b, match: {path: /login}, key: body.email, rate: 1/s}"},
+		{"field", "{name: a, key: body.model, rate: 1000M/s}"},
+		{"tokens", "{name: a, key: ip, unit: total_tokens, rate: 1000M/s}"},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			h := echoBehind(b, "limits: ["+c.limits+"]")
+			r := httptest.NewRequest(http.MethodPost, "/v1/chat/completions", strings.NewReader(content))
+			b.ReportAllocs()
+			for b.Loop() {
+				r.Body = io.NopCloser(strings.NewReader(content))
+				h.ServeHTTP(httptest.NewRecorder(), r)
+			}
+		})
 	}
 }
