@@ -107,7 +107,7 @@ func testCancellation(t *testing.T, g gateway, do sdk, c call) {
 }
 
 func testDenial(t *testing.T, g gateway, do sdk, c call) {
-	const denials = `headgate_limit_decisions_total{limit="tiny",result="denied"}`
+	const denials = `headgate_decisions_total{limit="tiny",result="denied"}`
 	do(t, c)
 	g.awaitCharge(t, c.Team, func(got charge) bool { return got.input == inputTokens })
 	before := g.Metrics()[denials]
