@@ -9,6 +9,7 @@ import (
 	typepb "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/headgate-go/headgate/internal/exchange"
 	"github.com/headgate-go/headgate/internal/header"
@@ -55,16 +56,18 @@ type call struct {
 	// counted means that the call is in the Processor's inFlight, and overBound that it had no room there.
 	counted, overBound bool
 
+	received message
 	stage    stage
 	x        exchange.Exchange
 	request  requestState
 	response responseState
 }
 
-// run answers messages until Envoy has no more, or none that matter.
+// run answers messages until Envoy closes the stream, as it does after the last that it
+// means to send. If it goes on with a body that nothing needs any more, we close it.
 func (c *call) run() error {
-	m := new(message)
-	for !c.mayHangUp() {
+	m := &c.received
+	for {
 		if c.stream.RecvMsg(m) != nil {
 			return nil // Envoy resets most streams, and gRPC has answered a bad message itself.
 		}
@@ -88,8 +91,13 @@ func (c *call) run() error {
 		case responseTrailers:
 			c.onResponseTrailers(m.fields)
 		}
+		if c.stage == ended {
+			c.leaveBound()
+		}
+		if m.part == responseBody && !m.endOfStream && c.mayHangUp() {
+			return nil
+		}
 	}
-	return nil
 }
 
 // mayHangUp reports whether the call has ended, and Envoy can go on without the
@@ -99,7 +107,7 @@ func (c *call) mayHangUp() bool {
 	return c.stage == ended && !isDuplex && !c.observing && c.request.upload.withheld == nil
 }
 
-// close settles a call whose stream ended first, however it did.
+// close settles a call whose stream ended first, however it did, and frees it.
 func (c *call) close() {
 	switch {
 	case c.stage == admitted:
@@ -109,6 +117,10 @@ func (c *call) close() {
 	}
 	c.releaseCollected()
 	c.leaveBound()
+	if c.x.Reusable() && c.x.Cached.Fill == nil {
+		*c = call{}
+		calls.Put(c)
+	}
 }
 
 func (c *call) leaveBound() {
@@ -121,6 +133,23 @@ func (c *call) leaveBound() {
 func (c *call) send(r *reply) {
 	if !c.observing {
 		_ = c.stream.Send(r) // If this fails, so does the next Recv.
+	}
+}
+
+// fixedReply is a reply that many calls send, encoded once.
+type fixedReply struct{ wire []byte }
+
+func fix(r *reply) *fixedReply {
+	wire, _ := proto.Marshal(r) // These hold no text, and so always encode.
+	return &fixedReply{wire}
+}
+
+// Wire is for the server's codec.
+func (r *fixedReply) Wire() []byte { return r.wire }
+
+func (c *call) sendFixed(r *fixedReply) {
+	if !c.observing {
+		_ = c.stream.SendMsg(r)
 	}
 }
 
@@ -163,26 +192,40 @@ func modeOverride(request, response bodyMode, responseTrailers bool) *modepb.Pro
 // direction is the request's side of a call, or the response's.
 type direction struct {
 	// mode is how Envoy is configured to send this body.
-	mode bodyMode
-	wrap func(*extprocpb.BodyResponse) *reply
+	mode      bodyMode
+	wrap      func(*extprocpb.BodyResponse) *reply
+	unchanged *fixedReply
 }
 
+func requestBodyReply(b *extprocpb.BodyResponse) *reply {
+	return &reply{Response: &extprocpb.ProcessingResponse_RequestBody{RequestBody: b}}
+}
+
+func responseBodyReply(b *extprocpb.BodyResponse) *reply {
+	return &reply{Response: &extprocpb.ProcessingResponse_ResponseBody{ResponseBody: b}}
+}
+
+var (
+	requestChunkUnchanged  = fix(requestBodyReply(&extprocpb.BodyResponse{}))
+	responseChunkUnchanged = fix(responseBodyReply(&extprocpb.BodyResponse{}))
+)
+
 func (c *call) towardsBackend() direction {
-	return direction{c.configured.GetRequestBodyMode(), func(b *extprocpb.BodyResponse) *reply {
-		return &reply{Response: &extprocpb.ProcessingResponse_RequestBody{RequestBody: b}}
-	}}
+	return direction{c.configured.GetRequestBodyMode(), requestBodyReply, requestChunkUnchanged}
 }
 
 func (c *call) towardsClient() direction {
-	return direction{c.configured.GetResponseBodyMode(), func(b *extprocpb.BodyResponse) *reply {
-		return &reply{Response: &extprocpb.ProcessingResponse_ResponseBody{ResponseBody: b}}
-	}}
+	return direction{c.configured.GetResponseBodyMode(), responseBodyReply, responseChunkUnchanged}
 }
 
 // passChunk answers a message of a body, which goes on unchanged.
 func (c *call) passChunk(d direction, chunk *message, headers *extprocpb.HeaderMutation) {
 	if d.mode == fullDuplex {
 		c.streamBack(d, chunk.body, chunk.endOfStream)
+		return
+	}
+	if headers == nil {
+		c.sendFixed(d.unchanged)
 		return
 	}
 	c.send(d.wrap(&extprocpb.BodyResponse{Response: withHeaders(headers)}))

@@ -19,6 +19,7 @@ package extproc
 import (
 	"log/slog"
 	"math"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -63,9 +64,14 @@ func New(g *headgate.Gate, o Options) *Processor {
 // refused fails the stream, and with failure_mode_allow lets the request pass.
 func (p *Processor) MaxMessageBytes() int { return int(min(2*p.options.MaxBody+32<<20, math.MaxInt32)) }
 
+var calls = sync.Pool{New: func() any { return new(call) }}
+
 // Process serves one request.
 func (p *Processor) Process(stream extprocpb.ExternalProcessor_ProcessServer) error {
-	c := &call{processor: p, stream: stream, counted: true}
+	c := calls.Get().(*call)
+	c.processor = p
+	c.stream = stream
+	c.counted = true
 	defer c.close()
 	// With failure_mode_allow an error lets a request pass, so the first answer to too
 	// many is a 503. That waits for a message, and so it needs a bound too.

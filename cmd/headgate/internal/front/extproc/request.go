@@ -155,10 +155,21 @@ func (c *call) answerFromCache() {
 
 // continueRequest answers the request's headers.
 func (c *call) continueRequest() {
-	c.send(&reply{
-		Response:     &extprocpb.ProcessingResponse_RequestHeaders{RequestHeaders: &extprocpb.HeadersResponse{Response: withHeaders(c.requestEdits())}},
-		ModeOverride: modeOverride(c.request.asked, noBody, false),
-	})
+	if edits := c.requestEdits(); edits != nil || c.request.asked != noBody {
+		c.send(requestReply(edits, c.request.asked))
+	} else {
+		c.sendFixed(usualRequestReply)
+	}
+}
+
+var usualRequestReply = fix(requestReply(nil, noBody))
+
+// requestReply always overrides the modes, which turns off the bodies that nothing needs.
+func requestReply(edits *extprocpb.HeaderMutation, body bodyMode) *reply {
+	return &reply{
+		Response:     &extprocpb.ProcessingResponse_RequestHeaders{RequestHeaders: &extprocpb.HeadersResponse{Response: withHeaders(edits)}},
+		ModeOverride: modeOverride(body, noBody, false),
+	}
 }
 
 // requestEdits returns the changes to the request's header that Envoy has not yet been sent.
