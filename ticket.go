@@ -3,6 +3,7 @@ package headgate
 import (
 	"context"
 	"encoding/binary"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -36,8 +37,8 @@ func (c *call) writeTicket(ttl time.Duration) string {
 		return ""
 	}
 	// Limits on requests go along, since Usage.Cost may restate their amount.
-	var open []engine.Charge
-	var lines []string
+	open := make([]engine.Charge, 0, inlineLimits)
+	note := c.pricing.appendTo(make([]byte, 0, 256)) // Both stay on the stack for an ordinary request.
 	for i := range c.limits {
 		m := &c.limits[i]
 		if !m.debited() {
@@ -48,11 +49,22 @@ func (c *call) writeTicket(ttl time.Duration) string {
 			mark = markStated
 		}
 		open = append(open, *m.charge)
-		lines = append(lines, mark+m.rule.Name)
+		note = append(append(append(note, mark...), m.rule.Name...), '\n')
 	}
 	c.ticketDebits(ttl)
-	note, _ := binary.Append(nil, binary.LittleEndian, c.pricing) // fails only for a type of no fixed size
-	return c.gate.node.Ticket(open, append(note, strings.Join(lines, "\n")...), ttl)
+	return c.gate.node.Ticket(open, note[:len(note)-1], ttl)
+}
+
+// appendTo writes what binary.Decode reads, without its reflection.
+func (p *pricing) appendTo(b []byte) []byte {
+	for _, weight := range [...]float64{p.Price.Base, p.Price.PerRow, p.Price.PerKiB, p.Price.PerMS} {
+		b = binary.LittleEndian.AppendUint64(b, math.Float64bits(weight))
+	}
+	b = binary.LittleEndian.AppendUint32(b, uint32(p.Cost))
+	if p.Cached {
+		return append(b, 1)
+	}
+	return append(b, 0)
 }
 
 // Redeem is Pass.Done for a ticket. It fails with ErrInvalidAmount if u has

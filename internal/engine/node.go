@@ -49,6 +49,8 @@ type Node struct {
 	// A ticket is named by the node's random serial and its count of tickets.
 	serial  uint64
 	tickets atomic.Uint64
+	// signer is that of the current signing key.
+	signer atomic.Pointer[signer]
 
 	// stopKeeping saves the node's state a last time.
 	stopKeeping func()

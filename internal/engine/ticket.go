@@ -60,14 +60,19 @@ func (n *Node) Ticket(charges []Charge, note []byte, ttl time.Duration) string {
 	if slices.ContainsFunc(charges, func(c Charge) bool { return c.Limiter.rule.Zone != nil || c.Limiter.rule.KeepUsage }) {
 		head.Version |= withCalendars
 	}
-	body, _ := binary.Append(nil, binary.LittleEndian, &head) // fails only for a type of no fixed size
-	signingKey := n.signingKeys()[0]
-	keys := ticketCipher(head.Version, signingKey)
+	s := n.currentSigner()
+	w := s.writers.Get().(*ticketWriter)
+	defer s.writers.Put(w)
+	body := head.appendTo(w.body[:0])
+	var keys keyCipher
+	if head.Version&^withCalendars != plainTicket {
+		keys = s.keys
+	}
 	for i := range charges {
 		c := &charges[i]
 		key := keys.encrypt(c.Key)
 		stored := ticketCharge{ticketParamsOf(&c.Limiter.params), [2]uint64{key.hi, key.lo}, c.Amount, c.Limiter.ticketReceipt(c.receipt)}
-		body, _ = binary.Append(body, binary.LittleEndian, &stored)
+		body = stored.appendTo(body)
 		if c.receipt.Source == fromStore && c.Limiter.isEventual() {
 			n.fleet.reportNow(c.id()) // or another node's refund could reach the store first
 		}
@@ -77,8 +82,7 @@ func (n *Node) Ticket(charges []Charge, note []byte, ttl time.Duration) string {
 	if head.Version&withCalendars != 0 {
 		body = appendCalendars(body, charges)
 	}
-	body = append(body, note...)
-	return ticketText.EncodeToString(append(body, sign(signingKey, body)...))
+	return w.signAndEncode(append(body, note...))
 }
 
 // ticketVersion conceals fingerprints that no secret protects, unless a node

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"strconv"
+	"sync"
 
 	"github.com/headgate-go/headgate/hotkey"
 	"github.com/headgate-go/headgate/internal/header"
@@ -43,9 +44,16 @@ func Send(w Writer, status int, body []byte) {
 	}
 }
 
+// refusalBuffer holds the body of an ordinary refusal.
+type refusalBuffer [512]byte
+
+var refusalBuffers = sync.Pool{New: func() any { return new(refusalBuffer) }}
+
 // Refuse sends a refusal.
 func Refuse(w Writer, refusal httprules.Refusal) {
-	status, body := refusal.Render(w.Fields())
+	buffer := refusalBuffers.Get().(*refusalBuffer)
+	defer refusalBuffers.Put(buffer)
+	status, body := refusal.RenderIn(w.Fields(), buffer[:])
 	Send(w, status, body)
 }
 

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strconv"
 )
 
 // Fields is the header of a request or a response.
@@ -95,6 +96,30 @@ func Set(h Fields, name string, lines ...string) {
 		return
 	}
 	h.Set(name, append([]string(nil), lines...)...)
+}
+
+// SetEach takes names and values in turn, and replaces each field with one line. It
+// allocates nothing for a List, and otherwise once.
+func SetEach(h Fields, namesAndValues ...string) {
+	if l, ok := h.(*List); ok {
+		for i := 0; i < len(namesAndValues); i += 2 {
+			l.Set(namesAndValues[i], namesAndValues[i+1])
+		}
+		return
+	}
+	values := make([]string, len(namesAndValues)/2)
+	for i := range values {
+		values[i] = namesAndValues[2*i+1]
+		h.Set(namesAndValues[2*i], values[i:i+1:i+1]...)
+	}
+}
+
+// Number is Text for a number.
+func Number(h Fields, n int64) string {
+	if 0 <= n && n < 100 {
+		return strconv.FormatInt(n, 10) // These are constants.
+	}
+	return Text(h, strconv.AppendInt(make([]byte, 0, 20), n, 10))
 }
 
 // Add appends lines to a field.

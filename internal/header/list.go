@@ -1,6 +1,9 @@
 package header
 
-import "slices"
+import (
+	"slices"
+	"unsafe"
+)
 
 // List is the Fields of a server that parses messages itself. It keeps the order
 // in which the fields came, and reuses its memory after Reset. A search is linear,
@@ -11,6 +14,8 @@ type List struct {
 	fields []field
 	// lines holds the lines of fields, so that they need no allocation each.
 	lines []string
+	// text holds the strings that Text has made.
+	text []byte
 	// lengths has a bit for the length of each name, which ends most searches at once.
 	lengths uint64
 }
@@ -21,13 +26,27 @@ type field struct {
 	lines []string
 }
 
-// Reset empties l, and invalidates the slices that Values has returned.
+// Reset empties l, and invalidates the slices that Values has returned and the strings from Text.
 func (l *List) Reset() {
 	clear(l.fields)
 	clear(l.lines)
 	l.fields = l.fields[:0]
 	l.lines = l.lines[:0]
+	l.text = l.text[:0]
 	l.lengths = 0
+}
+
+// Text returns b as a string, to be set in h and kept nowhere else. For a List it
+// allocates nothing, and is valid only until Reset. So it is only for what Headgate
+// says to one client, after any copy of the header has been taken for the cache.
+func Text(h Fields, b []byte) string {
+	l, ok := h.(*List)
+	if !ok || len(b) == 0 {
+		return string(b)
+	}
+	start := len(l.text)
+	l.text = append(l.text, b...)
+	return unsafe.String(&l.text[start], len(b))
 }
 
 func lengthBit(name string) uint64 { return 1 << (len(name) % 64) }
@@ -82,12 +101,12 @@ func equalFold(a, b string) bool {
 func (l *List) Set(name string, lines ...string) {
 	start := len(l.lines)
 	l.lines = append(l.lines, lines...)
-	lines = slices.Clip(l.lines[start:])
+	copied := slices.Clip(l.lines[start:])
 	if f := l.find(name); f != nil {
-		f.lines = lines
+		f.lines = copied
 		return
 	}
-	l.fields = append(l.fields, field{name, lines})
+	l.fields = append(l.fields, field{name, copied})
 	l.lengths |= lengthBit(name)
 }
 

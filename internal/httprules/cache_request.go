@@ -60,12 +60,13 @@ func Lookup[V any](ctx context.Context, call headgate.Call, cache *hotkey.Cache[
 	if sentQuery == r.URL.RawQuery {
 		sentQuery = ""
 	}
+	r.target = [...]string{scheme, r.Host, sentPath, r.URL.Path, r.URL.RawPath, sentQuery, customRange(r.Header)}
 	return sharing.Lookup(ctx, call, cache, &sharing.Request{
-		Target:  []string{scheme, r.Host, sentPath, r.URL.Path, r.URL.RawPath, sentQuery, customRange(r.Header)},
+		Target:  r.target[:],
 		Query:   r.URL.RawQuery,
 		Header:  r.Header,
 		Dropped: dropped,
-		Variant: r.Variant,
+		Varying: r,
 		Partial: r.AsksForPart(),
 	})
 }

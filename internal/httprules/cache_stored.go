@@ -17,7 +17,8 @@ import (
 func MarkSource(h header.Fields, source hotkey.Source, ttl time.Duration) {
 	switch source {
 	case hotkey.Hit:
-		header.Add(h, "Cache-Status", "headgate; hit; ttl="+wholeSeconds(ttl))
+		text := append(make([]byte, 0, 48), "headgate; hit; ttl="...)
+		header.Add(h, "Cache-Status", header.Text(h, strconv.AppendInt(text, int64(ttl/time.Second), 10)))
 	case hotkey.Coalesced:
 		header.Add(h, "Cache-Status", "headgate; fwd=miss; collapsed")
 	default:
@@ -32,18 +33,23 @@ type Stored struct {
 	Body []byte
 	// set and added are what the backend did to the header. What the front had put
 	// there before, such as a request ID, was for the first caller alone.
-	set, added header.Map
+	set, added []storedField
 	age        time.Duration // as the backend gave it
+}
+
+type storedField struct {
+	name  string
+	lines []string
 }
 
 // NewStored starts a response from the header as it was before the backend
 // answered, which may be nil, and as it is now.
 func NewStored(before header.Map, now header.Fields) Stored {
-	s := Stored{set: header.Map{}, added: header.Map{}, age: parseSeconds(header.Get(now, "Age"))}
+	s := Stored{age: parseSeconds(header.Get(now, "Age"))}
 	after := header.Clone(now)
 	for name := range before {
 		if _, kept := after[name]; !kept {
-			s.set[name] = nil
+			s.set = append(s.set, storedField{name, nil})
 		}
 	}
 	for name, lines := range after {
@@ -51,9 +57,9 @@ func NewStored(before header.Map, now header.Fields) Stored {
 		switch {
 		case isPerCaller(name):
 		case len(earlier) == 0 || len(earlier) > len(lines) || !slices.Equal(earlier, lines[:len(earlier)]):
-			s.set[name] = lines
+			s.set = append(s.set, storedField{name, lines})
 		case len(lines) > len(earlier):
-			s.added[name] = lines[len(earlier):]
+			s.added = append(s.added, storedField{name, lines[len(earlier):]})
 		}
 	}
 	return s
@@ -72,14 +78,12 @@ func isPerCaller(name string) bool {
 
 // Size returns about how many bytes of memory s takes.
 func (s *Stored) Size() int {
-	const fieldOverhead = 64 // of a map's entry, beyond its text
+	const fieldOverhead = 64 // beyond its text
 	size := cap(s.Body)
-	for _, h := range []header.Map{s.set, s.added} {
-		for name, lines := range h {
-			size += fieldOverhead + len(name)
-			for _, line := range lines {
-				size += len(line)
-			}
+	for _, f := range slices.Concat(s.set, s.added) {
+		size += fieldOverhead + len(f.name)
+		for _, line := range f.lines {
+			size += len(line)
 		}
 	}
 	return size
@@ -87,21 +91,24 @@ func (s *Stored) Size() int {
 
 // SetHeaders makes h the header of s, which has been in the cache for cachedFor.
 func (s *Stored) SetHeaders(h header.Fields, cachedFor time.Duration) {
-	// The lines are copied, into one array, because a middleware may edit them in place.
-	copies := make([]string, 0, len(s.set)+2)
-	set := func(name string, lines ...string) {
-		start := len(copies)
-		copies = append(copies, lines...)
-		h.Set(name, slices.Clip(copies[start:])...)
+	_, copiesLines := h.(*header.List)
+	var copies []string
+	if !copiesLines {
+		// The lines are copied, into one array, because a middleware may edit them in place.
+		copies = make([]string, 0, len(s.set))
 	}
-	for name, lines := range s.set {
-		set(name, lines...)
+	for _, f := range s.set {
+		if !copiesLines {
+			start := len(copies)
+			copies = append(copies, f.lines...)
+			f.lines = slices.Clip(copies[start:])
+		}
+		h.Set(f.name, f.lines...)
 	}
-	for name, lines := range s.added {
-		header.Add(h, name, lines...)
+	for _, f := range s.added {
+		header.Add(h, f.name, f.lines...)
 	}
-	set("Content-Length", strconv.Itoa(len(s.Body)))
-	set("Age", wholeSeconds(s.age+cachedFor))
+	header.SetEach(h, "Content-Length", header.Number(h, int64(len(s.Body))), "Age", wholeSeconds(s.age+cachedFor))
 }
 
 // ContentLength returns -1 if h has none.

@@ -72,7 +72,12 @@ type errorObject struct {
 // renderForModelAPI is problem.render for a client of a model's API.
 func (f Refusal) renderForModelAPI(api modelAPI, h header.Fields) []byte {
 	p := f.problem()
-	e := modelError{Reason: p.Reason, Limit: p.Limit, Violated: p.Violated, RetryAfterMS: p.RetryAfterMS}
+	e := modelError{Reason: p.Reason, Limit: p.Limit, RetryAfterMS: p.RetryAfterMS}
+	for _, l := range p.limits {
+		if l.Denied {
+			e.Violated = append(e.Violated, l.Name)
+		}
+	}
 	e.Error = errorObject{Type: errorType(api, f.Status), Message: p.Detail}
 	if api == anthropic {
 		e.Type = "error"

@@ -18,7 +18,7 @@ const maxInteger = 999_999_999_999_999
 // Retry-After if waiting ends the denial. It replaces headers of the same names.
 func (r *Rules) SetRateLimitHeaders(h header.Fields, d *headgate.Decision) {
 	if !d.Allowed && d.RetryAfter > 0 {
-		h.Set("Retry-After", strconv.FormatInt(RoundUp(d.RetryAfter, time.Second), 10))
+		header.Set(h, "Retry-After", header.Number(h, RoundUp(d.RetryAfter, time.Second)))
 	}
 	switch {
 	case len(d.Limits()) == 0 || r.style == policy.NoHeaders:
@@ -29,7 +29,7 @@ func (r *Rules) SetRateLimitHeaders(h header.Fields, d *headgate.Decision) {
 	}
 }
 
-// setDraft allocates twice: one string holds both fields, and one array both values.
+// setDraft makes one string, which holds both fields.
 func setDraft(h header.Fields, d *headgate.Decision, draft12 bool) {
 	remaining, reset := ";r=", ";t="
 	if draft12 {
@@ -54,10 +54,8 @@ func setDraft(h header.Fields, d *headgate.Decision, draft12 bool) {
 	for i := range limits {
 		text = appendQuota(appendItem(text, i, limits[i].Name), limits[i].Quota)
 	}
-	both := string(text)
-	values := []string{both[:split], both[split:]}
-	h.Set("Ratelimit", values[:1:1]...)
-	h.Set("Ratelimit-Policy", values[1:]...)
+	both := header.Text(h, text)
+	header.SetEach(h, "Ratelimit", both[:split], "Ratelimit-Policy", both[split:])
 }
 
 func appendQuota(text []byte, q *headgate.Quota) []byte {
@@ -75,6 +73,9 @@ func appendQuota(text []byte, q *headgate.Quota) []byte {
 // wholeRate restates a rate in the integers that the draft demands: 1.5/min is
 // 3 in 120 s, and 5/250ms is 20 in 1 s.
 func wholeRate(r limit.Rate) (quota, seconds int64) {
+	if r.Per%time.Second == 0 && r.Per > 0 && r.N == math.Trunc(r.N) {
+		return int64(r.N), int64(r.Per / time.Second)
+	}
 	// Beyond a hundred periods the window would mislead more than rounding does.
 	const maxPeriods = 100
 	for k := time.Duration(1); k <= maxPeriods && k*r.Per <= limit.MaxPeriod; k++ {
@@ -168,6 +169,9 @@ func appendInteger(text []byte, parameter string, n int64) []byte {
 // appendString writes a structured field's string, which holds only printable ASCII.
 func appendString(text []byte, s string) []byte {
 	text = append(text, '"')
+	if needsNoEscape(s) {
+		return append(append(text, s...), '"')
+	}
 	for _, c := range s {
 		if c == '"' || c == '\\' {
 			text = append(text, '\\')

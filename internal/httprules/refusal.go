@@ -1,8 +1,6 @@
 package httprules
 
 import (
-	"cmp"
-	"encoding/json"
 	"net/http"
 	"strconv"
 	"time"
@@ -53,14 +51,17 @@ func (r *Request) Problem(status int, detail string) Refusal {
 func (f Refusal) Detail() string { return f.detail }
 
 // Render sets the refusal's headers in h, and returns the status and body to send.
-func (f Refusal) Render(h header.Fields) (status int, body []byte) {
+func (f Refusal) Render(h header.Fields) (status int, body []byte) { return f.RenderIn(h, nil) }
+
+// RenderIn is Render with memory that it may use for the body.
+func (f Refusal) RenderIn(h header.Fields, buffer []byte) (status int, body []byte) {
 	rules := f.request.Rules
 	origin := header.Get(f.request.Header, "Origin")
 	if origin != "" && rules.AllowOrigin(h, origin) {
 		expose(h, rules.exposedNames())
 	}
 	if f.request.ID != "" {
-		h.Set(observe.RequestIDHeader, f.request.ID)
+		header.Set(h, observe.RequestIDHeader, f.request.ID)
 	}
 	if f.decision != nil {
 		rules.SetRateLimitHeaders(h, f.decision)
@@ -70,7 +71,7 @@ func (f Refusal) Render(h header.Fields) (status int, body []byte) {
 		if api := f.request.modelAPI(); api != noModelAPI {
 			return f.Status, f.renderForModelAPI(api, h)
 		}
-		return f.Status, f.problem().render(h)
+		return f.Status, f.problem().render(h, buffer[:0])
 	}
 	if f.decision != nil {
 		GRPCDenial(f.decision).setHeaders(h, contentType)
@@ -88,32 +89,7 @@ func (f Refusal) Render(h header.Fields) (status int, body []byte) {
 // RenderProblem is Render for a call to one of Headgate's own APIs, which no page
 // on another origin may read.
 func RenderProblem(h header.Fields, status int, detail string) (body []byte) {
-	return problem{Status: status, Detail: detail}.render(h)
-}
-
-// problem is a body after RFC 9457.
-type problem struct {
-	Type   string `json:"type"`
-	Title  string `json:"title"`
-	Status int    `json:"status"`
-	Detail string `json:"detail"`
-
-	Reason       string   `json:"reason,omitempty"`
-	Limit        string   `json:"limit,omitempty"`
-	Violated     []string `json:"violated-policies,omitempty"`
-	RetryAfterMS int64    `json:"retry_after_ms,omitempty"`
-}
-
-func (p problem) render(h header.Fields) (body []byte) {
-	p.Type = cmp.Or(p.Type, "about:blank")
-	p.Title = cmp.Or(http.StatusText(p.Status), "Request Denied")
-	body, _ = json.Marshal(p) // Strings and integers always encode.
-	body = append(body, '\n')
-	values := []string{"application/problem+json", strconv.Itoa(len(body)), "no-store"} // one allocation
-	h.Set("Content-Type", values[:1:1]...)
-	h.Set("Content-Length", values[1:2:2]...)
-	h.Set("Cache-Control", values[2:]...)
-	return body
+	return problem{Status: status, Detail: detail}.render(h, nil)
 }
 
 func (f Refusal) problem() problem {
@@ -121,25 +97,23 @@ func (f Refusal) problem() problem {
 	if d == nil {
 		return problem{Status: f.Status, Detail: f.detail}
 	}
-	p := problem{
+	return problem{
 		Type:         problemTypes[d.Reason],
 		Detail:       explain(d),
 		Status:       d.Status,
 		Reason:       string(d.Reason),
 		Limit:        d.Limit,
+		limits:       d.Limits(),
 		RetryAfterMS: RoundUp(d.RetryAfter, time.Millisecond),
 	}
-	for _, l := range d.Limits() {
-		if l.Denied {
-			p.Violated = append(p.Violated, l.Name)
-		}
-	}
-	return p
 }
 
 // explain says why d is a denial, in words that are fit for the client.
 func explain(d *headgate.Decision) string {
-	name := strconv.Quote(d.Limit)
+	name := `"` + d.Limit + `"`
+	if !needsNoEscape(d.Limit) {
+		name = strconv.Quote(d.Limit)
+	}
 	switch d.Reason {
 	case headgate.RateLimited:
 		return "the limit " + name + " is used up"

@@ -110,6 +110,8 @@ type Request struct {
 	scanned       bool
 	hasUnderscore bool
 	nameLengths   uint64
+	// target spares Lookup an allocation.
+	target [7]string
 }
 
 // Validate refuses what no ordinary client sends but some servers accept, whatever

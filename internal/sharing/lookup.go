@@ -32,13 +32,13 @@ func Lookup[V any, C Call](ctx context.Context, call C, cache *hotkey.Cache[V], 
 	var query hotkey.Query // filled in place, since copying a literal is measurably slower
 	query.Item = read.Item
 	query.Scope = read.identity
-	query.Variant = req.Variant
 	query.Partial = req.Partial
 	key := part.Find(&query)
 	if key.IsCold() {
 		read.cold = key.Counter() // Admit takes its rates and slots in one round trip
 		return found, nil
 	}
+	query.Variant = read.variantOf(req.Varying)
 	// Only the readers of a hot key need their credentials worked out.
 	read.identity = read.Rule.appendCredentials(read.identity, req, read.Attributes)
 	query.Credentials = read.identity[len(query.Scope):]
@@ -103,6 +103,20 @@ type Read struct {
 	identity []byte
 	cold     hotkey.Counter
 	fill     interface{ Abandon() }
+	// variant asks varying. It is made once, since a method value would be allocated at each use.
+	varying Varying
+	variant func(vary string) string
+}
+
+func (r *Read) variantOf(v Varying) func(vary string) string {
+	if v == nil {
+		return nil
+	}
+	if r.variant == nil {
+		r.variant = func(vary string) string { return r.varying.Variant(vary) }
+	}
+	r.varying = v
+	return r.variant
 }
 
 // Decided ends the stage. A cold read within its rate limits counts even if the
@@ -124,4 +138,5 @@ func (r *Read) Reset() {
 	r.Busy = false
 	r.cold = hotkey.Counter{}
 	r.fill = nil
+	r.varying = nil
 }

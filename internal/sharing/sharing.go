@@ -141,10 +141,13 @@ type Request struct {
 	Header header.Fields
 	// Dropped names, in lower case, the headers that the backend will not see.
 	Dropped []string
-	// Variant and Partial are as in hotkey.Query.
-	Variant func(vary string) string
+	// Varying, if set, gives the Variant of a hotkey.Query. Partial is as there.
+	Varying Varying
 	Partial bool
 }
+
+// Varying is a request whose answer may depend on its header.
+type Varying interface{ Variant(vary string) string }
 
 // appendTarget appends what identifies the read, whoever asks.
 func (r *Rule) appendTarget(b []byte, req *Request) []byte {

@@ -1,4 +1,5 @@
-// Package wiretest has HTTP/1 messages, usual and hostile, as seeds for fuzz tests.
+// Package wiretest has what fuzz tests of HTTP/1 need: messages, usual and hostile,
+// and a client that sends any bytes.
 package wiretest
 
 import "strings"

@@ -14,14 +14,13 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/headgate-go/headgate"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/fastpath"
 	"github.com/headgate-go/headgate/internal/exchange"
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
 	"github.com/headgate-go/headgate/internal/nethttp"
+	"github.com/headgate-go/headgate/policy"
 )
 
 // Options configure the API.
@@ -97,79 +96,74 @@ func (h *Handler) serve(ctx context.Context, w exchange.Writer, r *httprules.Req
 	}
 }
 
-type checkAnswer struct {
-	Allowed      bool          `json:"allowed"`
-	Reason       string        `json:"reason,omitzero"`
-	Limit        string        `json:"limit,omitzero"`
-	RetryAfterMS int64         `json:"retry_after_ms,omitzero"`
-	Degraded     bool          `json:"degraded"`
-	Limits       []limitAnswer `json:"limits"`
-	Ticket       string        `json:"ticket,omitzero"`
-}
-
-type limitAnswer struct {
-	Name         string `json:"name"`
-	Remaining    int64  `json:"remaining"`
-	ResetAfterMS int64  `json:"reset_after_ms"`
-}
-
 func (h *Handler) check(ctx context.Context, w exchange.Writer, origin header.Fields, s *scratch) {
 	var call checkCall
-	if !s.readCall(w, &call, checkOptions) {
+	if !s.readCall(w, &call) {
 		return
 	}
-	request := headgate.Request{Attributes: call.Attributes, Cost: call.Cost, Origin: origin}
+	request := headgate.Request{Attributes: policy.Map(call.Attributes), Cost: call.Cost, Origin: origin}
 	ticket, d := h.gate.Issue(ctx, request, milliseconds(call.TTL))
-	answer := checkAnswer{
-		Allowed:      d.Allowed,
-		Reason:       string(d.Reason),
-		Limit:        d.Limit,
-		RetryAfterMS: httprules.RoundUp(d.RetryAfter, time.Millisecond),
-		Degraded:     d.Degraded,
-		Limits:       make([]limitAnswer, len(d.Limits())),
-		Ticket:       ticket,
-	}
-	for i, l := range d.Limits() {
-		answer.Limits[i] = limitAnswer{l.Name, max(l.Remaining, 0), httprules.RoundUp(l.ResetAfter, time.Millisecond)}
-	}
 	h.provider.For(h.gate.Policy()).SetRateLimitHeaders(w.Fields(), &d)
 	status := http.StatusOK
 	if !d.Allowed {
 		status = d.Status
 	}
-	writeJSON(w, s, status, &answer)
+	s.answer = appendDecision(s.answer[:0], &d, ticket)
+	writeJSON(w, status, s.answer)
 }
 
-type doneAnswer struct {
-	Settled bool   `json:"settled"`
-	Reason  string `json:"reason,omitzero"`
+// appendDecision writes the JSON itself, since reflection would cost as much as the decision.
+func appendDecision(b []byte, d *headgate.Decision, ticket string) []byte {
+	b = strconv.AppendBool(append(b, `{"allowed":`...), d.Allowed)
+	b = appendText(b, `,"reason":`, string(d.Reason))
+	b = appendText(b, `,"limit":`, d.Limit)
+	if d.RetryAfter > 0 {
+		b = strconv.AppendInt(append(b, `,"retry_after_ms":`...), httprules.RoundUp(d.RetryAfter, time.Millisecond), 10)
+	}
+	b = strconv.AppendBool(append(b, `,"degraded":`...), d.Degraded)
+	b = append(b, `,"limits":[`...)
+	for i, l := range d.Limits() {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = httprules.AppendJSON(append(b, `{"name":`...), l.Name)
+		b = strconv.AppendInt(append(b, `,"remaining":`...), max(l.Remaining, 0), 10)
+		b = strconv.AppendInt(append(b, `,"reset_after_ms":`...), httprules.RoundUp(l.ResetAfter, time.Millisecond), 10)
+		b = append(b, '}')
+	}
+	b = appendText(append(b, ']'), `,"ticket":`, ticket)
+	return append(b, "}\n"...)
+}
+
+// appendText appends a member, unless its text is empty.
+func appendText(b []byte, name, text string) []byte {
+	if text == "" {
+		return b
+	}
+	return httprules.AppendJSON(append(b, name...), text)
 }
 
 // done answers 200 whenever calling again would be pointless, so that a client
 // can retry until it gets one.
 func (h *Handler) done(ctx context.Context, w exchange.Writer, s *scratch) {
 	var call doneCall
-	if !s.readCall(w, &call, doneOptions) {
+	if !s.readCall(w, &call) {
 		return
 	}
 	err := h.gate.Redeem(ctx, call.Ticket, call.usage())
 	switch {
 	case err == nil:
-		writeJSON(w, s, http.StatusOK, &doneAnswer{Settled: true})
+		writeJSON(w, http.StatusOK, []byte(`{"settled":true}`+"\n"))
 	case errors.Is(err, headgate.ErrTicketUsed):
-		writeJSON(w, s, http.StatusOK, &doneAnswer{Reason: "already_settled"})
+		writeJSON(w, http.StatusOK, []byte(`{"settled":false,"reason":"already_settled"}`+"\n"))
 	case errors.Is(err, headgate.ErrTicketExpired):
-		writeJSON(w, s, http.StatusOK, &doneAnswer{Reason: "expired"})
+		writeJSON(w, http.StatusOK, []byte(`{"settled":false,"reason":"expired"}`+"\n"))
 	default:
 		exchange.WriteProblem(w, http.StatusBadRequest, err.Error())
 	}
 }
 
-func writeJSON[A checkAnswer | doneAnswer](w exchange.Writer, s *scratch, status int, answer *A) {
-	s.body.Reset()
-	_ = json.MarshalWrite(&s.body, answer) // Names from a policy, numbers and a ticket always encode.
-	s.body.WriteByte('\n')
-	header.Set(w.Fields(), "Content-Type", "application/json")
-	header.Set(w.Fields(), "Content-Length", strconv.Itoa(s.body.Len()))
-	exchange.Send(w, status, s.body.Bytes())
+func writeJSON(w exchange.Writer, status int, body []byte) {
+	header.SetEach(w.Fields(), "Content-Type", "application/json", "Content-Length", header.Number(w.Fields(), int64(len(body))))
+	exchange.Send(w, status, body)
 }

@@ -42,10 +42,21 @@ func newClient(t *testing.T, text string) *client {
 	return &client{t, newHandler(t, text, "")}
 }
 
+type limitAnswer struct {
+	Name         string
+	Remaining    int64
+	ResetAfterMS int64 `json:"reset_after_ms"`
+}
+
 type answer struct {
-	checkAnswer
-	Settled bool
-	Detail  string
+	Allowed       bool
+	Reason, Limit string
+	RetryAfterMS  int64 `json:"retry_after_ms"`
+	Degraded      bool
+	Limits        []limitAnswer
+	Ticket        string
+	Settled       bool
+	Detail        string
 
 	status int
 	header http.Header

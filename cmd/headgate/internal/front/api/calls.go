@@ -28,29 +28,43 @@ const (
 	maxMilliseconds = 86_400_000
 )
 
-var (
-	doneOptions  = json.RejectUnknownMembers(true)
-	checkOptions = json.JoinOptions(doneOptions, json.WithUnmarshalers(json.UnmarshalFromFunc(readScalar)))
-)
-
 // checkCall is the body of POST /v1/check.
 type checkCall struct {
-	Attributes policy.Map `json:"attributes"`
+	Attributes attributes `json:"attributes"`
 	Cost       cost       `json:"cost"`
 	TTL        float64    `json:"ttl_ms"`
 }
 
 func (*checkCall) fields() string { return "attributes, cost, ttl_ms" }
 
-// readScalar lets an attribute be a number or a boolean too, and keeps its text.
-func readScalar(d *jsontext.Decoder, text *string) error {
-	switch d.PeekKind() {
-	case 'n', '{', '[':
-		return errors.New("not a scalar")
+// attributes are read token by token, which lets one be a number or a boolean too
+// and keeps its text.
+type attributes policy.Map
+
+func (a *attributes) UnmarshalJSONFrom(d *jsontext.Decoder) error {
+	start, err := d.ReadToken()
+	switch {
+	case err != nil || start.Kind() == 'n':
+		return err
+	case start.Kind() != '{':
+		return badValue("attributes must be a JSON object")
 	}
-	token, err := d.ReadToken()
-	*text = token.String()
-	return err
+	*a = attributes{}
+	for {
+		token, err := d.ReadToken()
+		if err != nil || token.Kind() == '}' {
+			return err
+		}
+		name := token.String()
+		if token, err = d.ReadToken(); err != nil {
+			return err
+		}
+		switch token.Kind() {
+		case 'n', '{', '[':
+			return badValue("the attribute %.256q must be a string, a number or a boolean", name)
+		}
+		(*a)[name] = token.String()
+	}
 }
 
 func (c *checkCall) validate() error {
@@ -62,7 +76,10 @@ func (c *checkCall) validate() error {
 	}
 	for name, value := range c.Attributes {
 		canonical := policy.CanonicalName(name)
-		other, repeated := c.Attributes[canonical]
+		other, repeated := value, false
+		if canonical != name {
+			other, repeated = c.Attributes[canonical]
+		}
 		switch {
 		case name == "" || len(name) > maxNameLength:
 			return fmt.Errorf("an attribute's name must have 1 to %d bytes", maxNameLength)

@@ -28,7 +28,10 @@ type callBody interface {
 type scratch struct {
 	body    bytes.Buffer
 	decoder jsontext.Decoder
+	answer  []byte
 }
+
+var strict = json.RejectUnknownMembers(true)
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
@@ -53,18 +56,18 @@ func readBody(w http.ResponseWriter, r *http.Request, into *bytes.Buffer) bool {
 
 // readCall decodes the body into c. If the call is bad it answers, and returns
 // false. No answer quotes a value, which may be a secret.
-func (s *scratch) readCall(w exchange.Writer, c callBody, options json.Options) bool {
-	err := s.decode(c, options)
+func (s *scratch) readCall(w exchange.Writer, c callBody) bool {
+	err := s.decode(c)
 	if err != nil {
 		exchange.WriteProblem(w, http.StatusBadRequest, err.Error())
 	}
 	return err == nil
 }
 
-func (s *scratch) decode(c callBody, options json.Options) error {
+func (s *scratch) decode(c callBody) error {
 	text := bytes.TrimPrefix(s.body.Bytes(), []byte("\ufeff")) // RFC 8259 lets a reader ignore a byte order mark.
 	s.body.Next(s.body.Len() - len(text))
-	s.decoder.Reset(&s.body, options)
+	s.decoder.Reset(&s.body, strict)
 	if err := json.UnmarshalDecode(&s.decoder, c); err != nil {
 		return explain(err, c)
 	}
@@ -101,12 +104,8 @@ func explain(err error, c callBody) error {
 		return fmt.Errorf("unknown field %.64q; the fields are %s", name, c.fields())
 	case at == "":
 		return errors.New("the body must be a JSON object")
-	case at.Parent() == "/attributes":
-		return fmt.Errorf("the attribute %.256q must be a string, a number or a boolean", name)
 	case at.Parent() == "/cost":
 		return numberError(fmt.Sprintf("cost.%.256s", strings.ToLower(name)))
-	case name == "attributes":
-		return errors.New("attributes must be a JSON object")
 	case name == "ticket":
 		return errors.New("ticket must be a string")
 	}

@@ -63,7 +63,7 @@ func (h *Checker) Serve(ctx context.Context, w exchange.Writer, request *httprul
 		ctx, cancel = httprules.AnswerWithin(ctx, gateway.timeout)
 		defer cancel()
 	}
-	d := &h.gate.Check(ctx, nil, headgate.Request{Attributes: request, Preflight: request.IsPreflight(), Origin: request.Header})[0]
+	d := &h.gate.Check(ctx, make([]headgate.Decision, 0, 1), headgate.Request{Attributes: request, Preflight: request.IsPreflight(), Origin: request.Header})[0]
 	if !d.Allowed {
 		gateway.refuse(w, request.Denial(d))
 		return
