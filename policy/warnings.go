@@ -48,6 +48,7 @@ func (r *linter) lint() {
 	r.warnIf(len(s.Costs) > 0 && !slices.ContainsFunc(s.Limits, func(l Limit) bool { return l.Unit == RequestUnits }), field{"costs"},
 		"no limit spends these costs; give one unit: request_units")
 	r.rules()
+	r.commandRules()
 	r.callers()
 	for i := range s.Limits {
 		r.limit(field{"limits"}.item(i), &s.Limits[i], r.policy.compiledLimits[i].key)

@@ -5,6 +5,9 @@ import (
 	"github.com/headgate-go/headgate/policy"
 )
 
+// Attributes are the names that the gateway gives to the policy.
+var Attributes = []string{"user", "client", "ip", "db", "command", "subcommand", "kind", "key"}
+
 // attributes describe a session's current command to the policy.
 type attributes struct {
 	user, client, ip, db string

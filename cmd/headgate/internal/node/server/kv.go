@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/kv"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/node/certs"
 	"github.com/headgate-go/headgate/internal/redisnet"
+	"github.com/headgate-go/headgate/policy"
 )
 
 // KVFlags describe the key-value gateway.
@@ -100,4 +102,16 @@ func (s *Server) openKV() (*listener, error) {
 	s.node.OnClose(s.kv.Close)
 	s.KVAddr = l.address
 	return l, nil
+}
+
+// warnOfAbsentAttributes names what a policy reads in vain on a node that has the gateway and no proxy.
+func (s *Server) warnOfAbsentAttributes(p *policy.Policy) {
+	if s.config.KV.Upstream == "" || s.upstreams != nil {
+		return
+	}
+	for _, name := range p.Reads() {
+		if !slices.Contains(kv.Attributes, name) && name != "priority" && !p.Provides(name) {
+			s.log.Warn("the policy reads an attribute that no command has in the key-value gateway", "attribute", name, "known", kv.Attributes)
+		}
+	}
 }

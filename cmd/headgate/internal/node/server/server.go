@@ -139,6 +139,7 @@ func (s *Server) announce(p *policy.Policy) {
 	if s.fleet != nil {
 		s.fleet.Announce(p.Hash())
 	}
+	s.warnOfAbsentAttributes(p)
 	for _, warning := range p.Warnings() {
 		s.log.Warn("the policy may have a mistake", "warning", warning.Error())
 	}
