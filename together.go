@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/headgate-go/headgate/limit"
+	"github.com/headgate-go/headgate/shed"
 )
 
 // AdmitTogether is Admit for calls whose work is done as one, such as the
@@ -32,6 +33,25 @@ func AdmitTogether(ctx context.Context, calls []Call) (d Decision) {
 		}
 	}
 	return d
+}
+
+// Follow lets a call go under the place that p holds in the shedder, if p still
+// holds one, and both have the same shedder and class. It is for work so small that
+// a place of its own would say nothing of load, such as a pipeline's next quick command.
+// It reports whether the call now needs no place. Call it before Admit.
+func (h Call) Follow(p Pass) bool {
+	leader := p.lock()
+	if leader == nil {
+		return false
+	}
+	shedder, class, holds := leader.shedder, leader.class.Class, leader.place != shed.Place{}
+	leader.mu.Unlock()
+	c := h.undecided()
+	if c == nil || !holds || c.shedder != shedder || c.class.Class != class {
+		return false
+	}
+	c.shedder = nil
+	return true
 }
 
 func cancelAll(calls []Call, d Decision) Decision {

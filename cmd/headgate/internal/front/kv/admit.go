@@ -3,6 +3,7 @@ package kv
 import (
 	"fmt"
 	"hash/maphash"
+	"slices"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -16,8 +17,14 @@ import (
 	"github.com/headgate-go/headgate/policy"
 )
 
-// manyWords is the length from which even a quick command is worth timing.
-const manyWords = 128
+const (
+	// A command is not quick, whatever its kind, from manyWords or manyBytes.
+	manyWords = 128
+	manyBytes = 16 << 10
+	// maxFollowers is how many quick commands of a pipeline go under one place. To
+	// the shedder, a place for each would make an ordinary pipeline look like a queue.
+	maxFollowers = 31
+)
 
 var keySeed = maphash.MakeSeed()
 
@@ -27,6 +34,9 @@ type admission struct {
 	class policy.Class
 	// slotHolder is the serial of the latest request that took a slot.
 	slotHolder uint64
+	// leader is the latest pass that asked for a place, and followers counts those since.
+	leader    headgate.Pass
+	followers int
 
 	// scope is the login's ID and the command, by which replies are shared.
 	scope [2]string
@@ -63,6 +73,7 @@ func (s *session) admit(r *request, addr string) bool {
 		s.read.Target = s.scope[:]
 		found, err = sharing.Lookup(s.ctx, call, s.server.cache.Replies, &s.read)
 	}
+	follows := r.isQuick() && s.followers < maxFollowers && !s.replies.idle() && call.Follow(s.leader)
 	d := call.Admit(s.ctx)
 	if d.Delay > 0 {
 		defer s.replies.Flush()
@@ -84,17 +95,29 @@ func (s *session) admit(r *request, addr string) bool {
 	}
 	s.class = d.Class
 	r.pass = call.Pass
-	if r.pass.Holds() {
+	s.followers++
+	if !follows {
+		s.leader = r.pass
+		s.followers = 0
+	}
+	if takesSlot(&d) {
 		s.slotHolder = s.replies.queued + 1
 	}
-	r.exchange.Timed = r.isWorthTiming() && r.pass.Timed()
+	r.exchange.Timed = !r.isQuick() && r.pass.Timed()
 	if found.Fill != nil {
 		s.lead(r, &found)
 	}
 	return true
 }
 
-func (r *request) isWorthTiming() bool { return !r.info.Quick || r.command.Len() >= manyWords }
+func takesSlot(d *headgate.Decision) bool {
+	return slices.ContainsFunc(d.Limits(), func(l headgate.LimitStatus) bool { return l.Concurrent > 0 })
+}
+
+// isQuick reports whether a command takes the store only microseconds.
+func (r *request) isQuick() bool {
+	return r.info.Quick && r.command.Len() < manyWords && len(r.command.Raw) < manyBytes
+}
 
 // sharedItem returns the key under which a command's reply may be shared, or "".
 func (s *session) sharedItem(r *request) string {

@@ -20,6 +20,7 @@ type clientState struct {
 	// tracking means that the store must see the client's reads, in order to report
 	// writes to them. Under optIn, that is only the read after CLIENT CACHING.
 	tracking, optIn, caching bool
+	monitoring               bool
 	// channelsAt is the server for the client's channels and patterns, once it has used Pub/Sub.
 	channelsAt string
 }
@@ -30,7 +31,9 @@ func (c *clientState) nextIsSilent() bool {
 	return silent
 }
 
-func (c *clientState) mustReadStore() bool { return c.tracking && (!c.optIn || c.caching) }
+func (c *clientState) mustReadStore() bool {
+	return c.monitoring || c.tracking && (!c.optIn || c.caching)
+}
 
 // client deals with CLIENT. What libraries send on every connection is kept in
 // the session. Anything else that concerns the connection gets one of its own.

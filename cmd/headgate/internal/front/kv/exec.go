@@ -36,12 +36,14 @@ func (s *session) exec(r *request) {
 		s.answer(r, t.doom)
 		return
 	}
+	s.replies.reserve(r)
 	reply := s.execAtStore(r)
 	s.settleTransaction(reply)
 	if reply.Value.IsArray() && t.selected != nil {
 		s.enterSelected()
 	}
-	s.fail(r, reply)
+	s.replies.add(r, s.explain(reply))
+	s.replies.complete(r)
 }
 
 // calls returns the calls of the steps. The first, which takes the place in the
@@ -123,7 +125,7 @@ func (s *session) replay(conn *backend.Conn, asking bool, exec backend.Exchange)
 // timedSteps returns the steps among which EXEC's time is divided.
 func (t *transaction) timedSteps() []*step {
 	return slices.DeleteFunc(slices.Clone(t.steps), func(each *step) bool {
-		return !each.queued || !each.request.isWorthTiming() || !each.call.Timed()
+		return !each.queued || each.request.isQuick() || !each.call.Timed()
 	})
 }
 
@@ -142,7 +144,7 @@ func (s *session) settleTransaction(reply backend.Reply) {
 			if len(elements) > 0 {
 				element, elements = elements[0], elements[1:]
 			}
-			if timed > 0 && r.isWorthTiming() {
+			if timed > 0 && !r.isQuick() {
 				took = reply.Time / time.Duration(timed)
 			}
 		}

@@ -72,14 +72,10 @@ func (s *session) runAlone(r *request, work func(*request) backend.Reply) {
 	if s.admit(r, s.primary(s.shardOf(r))) {
 		r.own = s.pinned || len(r.command.Raw) > maxShared
 		s.caching = false
-		s.conclude(r, work(r))
+		s.latestWriter = nil
+		s.replies.reserve(r)
+		r.conclude(work(r))
 	}
-}
-
-// conclude answers and settles an admitted command for which the session has waited.
-func (s *session) conclude(r *request, reply backend.Reply) {
-	s.replies.expect(r)
-	r.conclude(reply)
 }
 
 func (s *session) primaries() (addrs []string) {

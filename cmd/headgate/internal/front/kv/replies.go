@@ -30,12 +30,14 @@ type replies struct {
 	retrying            bool
 	// waiting means that the session's goroutine waits for replies.
 	waiting bool
-	// pushes came while the oldest reply was half written.
-	pushes []byte
+	// begun counts the requests with some of their reply, and heldPushes those with pushes behind them.
+	begun, heldPushes int
 	output
 
-	// queued is the serial of the newest request, and belongs to the session's goroutine.
-	queued uint64
+	// queued is the serial of the newest request, and mostBytes what queuedBytes was
+	// then. They belong to the session's goroutine.
+	queued    uint64
+	mostBytes int
 	// answered is the serial up to which all requests have their replies.
 	answered atomic.Uint64
 }
@@ -61,6 +63,15 @@ func (q *replies) expect(r *request) {
 	q.inFlight++
 }
 
+// reserve is expect for a request whose reply the session will collect itself.
+// Pushes wait until it is complete.
+func (q *replies) reserve(r *request) {
+	q.expect(r)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.beginLocked(r)
+}
+
 // answer adds a request with its whole reply.
 func (q *replies) answer(r *request, reply resp.Value) {
 	q.mu.Lock()
@@ -82,6 +93,7 @@ func (q *replies) appendLocked(r *request) {
 	q.last = r
 	q.depth++
 	q.queuedBytes += len(r.command.Raw)
+	q.mostBytes = q.queuedBytes
 	q.changed.Broadcast()
 }
 
@@ -93,13 +105,20 @@ func (q *replies) add(r *request, part []byte) {
 }
 
 func (q *replies) addLocked(r *request, part []byte) {
-	r.begun = true
+	q.beginLocked(r)
 	switch {
 	case r.silent || !q.holdLocked(len(part)):
 	case r == q.first:
 		q.writeLocked(part)
 	default:
 		r.reply = append(r.reply, part...)
+	}
+}
+
+func (q *replies) beginLocked(r *request) {
+	if !r.begun {
+		r.begun = true
+		q.begun++
 	}
 }
 
@@ -113,6 +132,7 @@ func (q *replies) complete(r *request) {
 	} else {
 		q.inFlight--
 	}
+	q.beginLocked(r)
 	r.done = true
 	q.advanceLocked()
 	q.retryIfQuietLocked()
@@ -123,13 +143,14 @@ func (q *replies) advanceLocked() {
 	for r := q.first; r != nil && r.done; r = q.first {
 		q.first = r.next
 		q.depth--
+		q.begun--
 		q.queuedBytes -= len(r.command.Raw)
 		q.answered.Store(r.serial)
-		r.recycle()
-		if len(q.pushes) > 0 {
-			q.writeLocked(q.pushes)
-			q.pushes = nil
+		if r.pushes != nil {
+			q.writeLocked(r.pushes)
+			q.heldPushes--
 		}
+		r.recycle()
 		if q.first == nil {
 			q.last = nil
 		} else {
@@ -139,16 +160,20 @@ func (q *replies) advanceLocked() {
 	q.changed.Broadcast()
 }
 
-// push sends a message between two replies.
+// push sends a message between two replies. It must not overtake one that the
+// store sent before it, or a client would cache what an invalidation has outdated.
 func (q *replies) push(message resp.Value) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	switch {
 	case !q.holdLocked(len(message)):
-	case q.first == nil || !q.first.begun && q.depth == q.inFlight+q.postponed:
+	case q.begun == 0 && q.postponed == 0 && q.heldPushes == 0:
 		q.writeLocked(message)
-	default: // an invalidation must not overtake the reply that it outdates
-		q.pushes = append(q.pushes, message...)
+	default:
+		if q.last.pushes == nil {
+			q.heldPushes++
+		}
+		q.last.pushes = append(q.last.pushes, message...)
 	}
 }
 
@@ -178,11 +203,13 @@ func (q *replies) awaitSerial(serial uint64) {
 	}
 }
 
+// mayBeFull spares the session's goroutine most calls of awaitRoom.
+func (q *replies) mayBeFull() bool {
+	return q.queued-q.answered.Load() >= maxDepth || q.mostBytes >= maxQueuedBytes
+}
+
 // awaitRoom waits until the pipeline is within its bounds.
 func (q *replies) awaitRoom() {
-	if q.idle() {
-		return
-	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for q.depth >= maxDepth || q.queuedBytes >= maxQueuedBytes {

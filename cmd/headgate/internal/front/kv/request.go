@@ -44,6 +44,8 @@ type requestState struct {
 	gathered resp.Value
 	ttl      time.Duration
 	received int
+	// refused means that the reply is an error.
+	refused bool
 
 	// failure is why the request is postponed, and failedAt since when.
 	failure  backend.Reply
@@ -53,6 +55,8 @@ type requestState struct {
 	next                   *request
 	serial                 uint64
 	begun, done, postponed bool
+	// pushes follow the reply.
+	pushes []byte
 }
 
 var requests = sync.Pool{New: func() any { return new(request) }}
@@ -124,6 +128,7 @@ func (r *request) conclude(reply backend.Reply) {
 	}
 	s := r.session
 	r.abandonFill()
+	r.refused = reply.Err == nil
 	r.Part(s.explain(reply))
 	r.pass.Done(headgate.Usage{Outcome: outcomeOf(reply), Bytes: int64(len(r.command.Raw) + len(reply.Value)), Latency: latency(reply.Time)})
 	s.replies.complete(r)
@@ -171,7 +176,7 @@ func (r *request) invalidate() {
 	switch {
 	case r.info.Script:
 		r.session.ranScript.Store(true)
-	case len(r.keys) == 0: // such as FLUSHALL and SWAPDB
+	case len(r.keys) == 0 && !r.refused: // such as FLUSHALL and SWAPDB
 		cache.Empty()
 	}
 }

@@ -98,7 +98,7 @@ func (s *session) forward(r *request) {
 	if r.info.Unknown {
 		s.distrustOwn()
 	}
-	r.exchange.Blocks = blocks || r.info.Unknown
+	r.exchange.Blocks = blocks || s.server.store.Commands() == nil // without the table, any may
 	s.alone = r.own && !s.pinned || blocks
 	s.blocked = r.exchange.Blocks
 	s.dispatch(r, shard)

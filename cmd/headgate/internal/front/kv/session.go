@@ -235,9 +235,13 @@ func (s *session) drain() {
 
 // awaitRoom keeps a pipeline within its bounds. Behind a command that runs alone, the next waits anyway.
 func (s *session) awaitRoom() {
-	if !s.alone {
-		s.replies.awaitRoom()
+	if s.alone || !s.replies.mayBeFull() {
+		return
 	}
+	if s.blocked {
+		defer s.watchForHangUp()()
+	}
+	s.replies.awaitRoom()
 }
 
 // watchForHangUp ends the session if its client leaves, or the node stops, while nothing reads from it.

@@ -9,6 +9,9 @@ import (
 // stream deals with MONITOR and with Pub/Sub's subscriptions. Messages then
 // reach the client through its listener, and are not charged.
 func (s *session) stream(r *request) {
+	if r.info.Name == "MONITOR" && s.monitoring {
+		return // the store does not answer a second one
+	}
 	s.pin()
 	s.drain()
 	r.own = true
@@ -31,11 +34,13 @@ func (s *session) stream(r *request) {
 	r.exchange.Timed = false
 	switch {
 	case r.exchange.Stream == backend.Monitor:
-		s.tracking = true // it must see its own reads
-		s.optIn = false
-		s.conclude(r, firstReply(s.askEach(r, s.primaries())))
+		s.replies.reserve(r)
+		reply := firstReply(s.askEach(r, s.primaries()))
+		s.monitoring = !reply.Failed()
+		r.conclude(reply)
 	case r.exchange.Stream == backend.SUnsubscribe && len(r.keys) == 0 && s.layout.IsCluster():
-		s.conclude(r, joinReplies(s.askEach(r, s.shardSubscriptions())))
+		s.replies.reserve(r)
+		r.conclude(joinReplies(s.askEach(r, s.shardSubscriptions())))
 	default:
 		s.alone = true
 		s.send(r, s.ownConn(addr))

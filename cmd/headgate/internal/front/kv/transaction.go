@@ -13,7 +13,7 @@ import (
 // A transaction runs on a connection of its session's own. Each command pays
 // its rate limits as it is queued, and one that is denied dooms the transaction.
 // Slots and a place in the shedder are taken at EXEC (exec.go), once for all, so
-// an open transaction holds neither. If it does not run, everything is refunded.
+// an open transaction holds neither. One that never reaches EXEC at the store is refunded.
 
 // stepOverhead is about what the gateway and the Gate keep for a queued command.
 const stepOverhead = 2 << 10

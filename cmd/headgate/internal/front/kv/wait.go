@@ -20,7 +20,8 @@ func (s *session) wait(r *request) {
 	conns, ok := s.takeWriters()
 	s.pin()
 	if !ok {
-		s.conclude(r, backend.Reply{Value: errWriterLost})
+		s.replies.reserve(r)
+		r.conclude(backend.Reply{Value: errWriterLost})
 		return
 	}
 	if len(conns) == 0 {

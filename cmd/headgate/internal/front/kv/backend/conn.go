@@ -12,8 +12,15 @@ import (
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/kv/resp"
 )
 
-// keptBuffer is the largest buffer that a connection keeps for its next use.
-const keptBuffer = 256 << 10
+const (
+	// keptBuffer is the largest buffer that a connection keeps for its next use.
+	keptBuffer = 256 << 10
+	// While a server that is at most nearby away owes busyBatch replies, further
+	// commands wait for those. They would wait at the server too, and fewer,
+	// larger writes spare both sides most of their system calls.
+	busyBatch = 4
+	nearby    = 250 * time.Microsecond
+)
 
 var (
 	errClosed = errors.New("the connection was closed")
@@ -100,6 +107,9 @@ type Conn struct {
 	life   context.Context
 	end    context.CancelCauseFunc
 	wake   chan struct{}
+	// roundTrip is the least time in which the server has answered. askedAt is when
+	// the writer last wrote with no reply owed, until the next read.
+	roundTrip, askedAt atomic.Int64
 	// retired is changed under mu.
 	retired atomic.Bool
 	reader
@@ -154,11 +164,23 @@ func (c *Conn) Send(x *Exchange) bool {
 		c.last.next = x
 	}
 	c.last = x
-	if !c.writing {
+	c.wakeWriterLocked()
+	return true
+}
+
+func (c *Conn) wakeWriterLocked() {
+	if !c.writing && c.shouldWriteLocked() {
 		c.writing = true
 		c.wake <- struct{}{}
 	}
-	return true
+}
+
+func (c *Conn) shouldWriteLocked() bool {
+	if len(c.unwritten) == 0 || c.first == nil {
+		return false
+	}
+	owed := c.written + 1 - c.first.serial
+	return owed < busyBatch || time.Duration(c.roundTrip.Load()) > nearby
 }
 
 // Listen gives l the connection's pushes and tells it of its end. With nil, nobody hears of them.
@@ -242,9 +264,12 @@ func (c *Conn) takeBatch(spent []byte) []byte {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed || len(c.unwritten) == 0 {
+	if !c.shouldWriteLocked() {
 		c.writing = false
 		return spent[:0]
+	}
+	if c.first.serial > c.written {
+		c.askedAt.Store(int64(c.login.store.now()))
 	}
 	batch := c.unwritten
 	c.unwritten = spent[:0]
@@ -267,6 +292,7 @@ func (c *Conn) finish(x *Exchange) {
 		c.last = nil
 	}
 	c.current = c.first
+	c.wakeWriterLocked()
 	c.mu.Unlock()
 	c.flushLater(x.Client)
 	x.Receiver.End(&c.result)

@@ -32,6 +32,8 @@ type discovery struct {
 	// askedAt is when the latest discovery ended, and failure its error.
 	askedAt time.Time
 	failure error
+	// offered is the user of the latest Offer.
+	offered string
 	// refused means that the scout's user may not ask.
 	refused atomic.Bool
 }
@@ -63,14 +65,15 @@ func (s *Store) Suspect() {
 // Offer lends a client's credentials, which the store has accepted, for finding
 // the layout. They are used only if the gateway's own are missing or refused.
 func (s *Store) Offer(id Identity) {
-	if !s.refused.Load() {
+	if !s.refused.Load() || id.User == "" {
 		return
 	}
 	s.discovering.Lock()
 	defer s.discovering.Unlock()
-	if !s.refused.Load() {
+	if !s.refused.Load() || s.offered == id.User && time.Since(s.askedAt) < relearnAfter {
 		return
 	}
+	s.offered = id.User
 	s.scout.Forget()
 	s.scout.Deployment = s.deployment.As(id.User, id.Password)
 	s.discoverLocked()
@@ -115,7 +118,7 @@ func (s *Store) discoverLocked() {
 	}
 	found, err := s.scout.Discover(s.life, candidates)
 	s.askedAt = time.Now()
-	s.refused.Store(isRefusal(err))
+	defer s.refused.Store(isRefusal(err)) // last, so that an Offer waits for the new layout
 	if err != nil && (s.failure == nil || isRefusal(err) != isRefusal(s.failure)) && s.life.Err() == nil {
 		s.logFailure(err)
 	}

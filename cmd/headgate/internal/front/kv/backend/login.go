@@ -210,7 +210,7 @@ func (c *Conn) connect() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.roundTrip = time.Since(began)
+	c.roundTrip.Store(int64(time.Since(began)))
 	// A server that is busy with a script accepts, but answers late.
 	timeout.Reset(l.store.config.Timeout)
 

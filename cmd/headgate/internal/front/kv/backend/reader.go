@@ -36,9 +36,7 @@ type reader struct {
 	whole      resp.Value
 	failure    resp.Value
 	toFlush    []Client
-	// roundTrip is the shortest that the server has been seen to answer in.
-	roundTrip time.Duration
-	streams   streams
+	streams    streams
 
 	reads atomic.Uint64
 }
@@ -51,6 +49,9 @@ func (c *Conn) read(socket net.Conn) error {
 			return err
 		}
 		c.reads.Add(1)
+		if askedAt := c.askedAt.Swap(0); askedAt != 0 {
+			c.roundTrip.Store(min(c.roundTrip.Load(), int64(c.login.store.now())-askedAt))
+		}
 		rest, err := c.consume(buffer[:held+n])
 		c.flush()
 		if err != nil {
@@ -180,9 +181,8 @@ func (c *Conn) readClock(x *Exchange, reply resp.Value) time.Duration {
 // time, so it began this one no sooner than it answered the timed one before.
 func (c *Conn) estimateTime(x *Exchange) time.Duration {
 	now := c.login.store.now()
-	c.roundTrip = min(c.roundTrip, now-x.sentAt)
 	previous := time.Duration(c.server.answeredAt.Swap(int64(now)))
-	return max(now-max(x.sentAt+c.roundTrip, previous), 0)
+	return max(now-max(x.sentAt+time.Duration(c.roundTrip.Load()), previous), 0)
 }
 
 func (c *Conn) push(message resp.Value) {

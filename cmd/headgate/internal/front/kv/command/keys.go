@@ -33,8 +33,7 @@ func (i *Info) readKeySpecs(fields []resp.Value, movable bool) {
 	case movable:
 		for _, spec := range specs {
 			k, ok := readKeySpec(spec)
-			// A keyword such as STORE can be repeated, or be a member's name.
-			i.askForKeys = i.askForKeys || !ok || k.keyword != "" && len(specs) > 1
+			i.askForKeys = i.askForKeys || !ok
 			i.keys = append(i.keys, k)
 		}
 	case first > 0:
@@ -72,23 +71,34 @@ func (i *Info) AppendKeys(keys []string, c *resp.Command) (_ []string, ok bool) 
 	}
 	for s := range i.keys {
 		spec := &i.keys[s]
-		first, last := spec.bounds(c)
-		for word := first; word <= last && word < c.Len(); word += spec.step {
-			keys = append(keys, c.Arg(word))
+		if spec.keyword == "" {
+			keys = spec.appendRun(keys, c, spec.index)
+			continue
+		}
+		// An option such as STORE can be repeated, and then the last counts, so all are taken.
+		for word := spec.index; word < c.Len(); word++ {
+			if c.Is(word, spec.keyword) {
+				keys = spec.appendRun(keys, c, word+1)
+				if spec.last != 0 {
+					break
+				}
+			}
 		}
 	}
 	return keys, true
 }
 
-// bounds returns the positions of the first and the last key. The last is the lesser if there is none.
-func (k *keySpec) bounds(c *resp.Command) (first, last int) {
-	first = k.index
-	if k.keyword != "" {
-		for first < c.Len() && !c.Is(first, k.keyword) {
-			first++
-		}
-		first++
+func (k *keySpec) appendRun(keys []string, c *resp.Command, start int) []string {
+	first, last := k.bounds(c, start)
+	for word := first; word <= last && word < c.Len(); word += k.step {
+		keys = append(keys, c.Arg(word))
 	}
+	return keys
+}
+
+// bounds returns the positions of the first and the last key. The last is the lesser if there is none.
+func (k *keySpec) bounds(c *resp.Command, start int) (first, last int) {
+	first = start
 	switch {
 	case k.counted:
 		count, _ := strconv.Atoi(c.Arg(first + k.countAt)) // the store refuses what is no number
