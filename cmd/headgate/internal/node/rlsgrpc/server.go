@@ -44,6 +44,10 @@ const (
 	// maxStreams bounds the calls in flight on one connection. It is Envoy's
 	// default circuit breaker for a whole cluster.
 	maxStreams = 1024
+	// maxProcessorStreams takes its place with a processor, whose streams last as long as
+	// their requests. At a lower bound, critical requests would queue in the client
+	// behind a flood that waits in the shedder.
+	maxProcessorStreams = 100_000
 	// window is the HTTP/2 flow-control window. A fixed one spares the pings
 	// that would otherwise measure the link.
 	window = 1 << 20
@@ -95,9 +99,13 @@ type Server struct {
 func NewServer(service Service, o Options) *Server {
 	s := &Server{health: health.NewServer(), log: cmp.Or(o.Logger, slog.Default()), token: o.Token, maxCalls: int64(o.MaxCalls)}
 	s.healthNames = []string{"", "ratelimit", rlspb.RateLimitService_ServiceDesc.ServiceName} // The second is envoyproxy/ratelimit's.
+	streams := uint32(maxStreams)
+	if o.Processor != nil {
+		streams = maxProcessorStreams
+	}
 	options := []grpc.ServerOption{
 		grpc.NumStreamWorkers(streamWorkers),
-		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.MaxConcurrentStreams(streams),
 		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(window),
 		grpc.MaxRecvMsgSize(max(MaxCallBytes, o.MaxProcessorBytes)),
