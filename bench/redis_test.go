@@ -23,7 +23,7 @@ const (
 	nearCallers, farCallers = 256, 1024
 	farAway                 = 2 * time.Millisecond
 
-	redisCalls metric = "Redis calls"
+	redisCalls metric = "calls/1,000"
 )
 
 var (
@@ -93,7 +93,7 @@ func (d deployment) headgate(b *testing.B, mode limit.Consistency, rate limit.Ra
 	ask := headgateLimiter(b, limit.Config{Name: "bench", Rate: rate, Consistency: mode}, limit.Options{Store: s})
 	gauges := func() figures {
 		f := d.gauges(b)
-		f[redisCalls] = callsOf(s)
+		f[redisCalls] = 1000 * callsOf(s)
 		return f
 	}
 	if mode == limit.Exact {
@@ -106,8 +106,8 @@ func (d deployment) headgate(b *testing.B, mode limit.Consistency, rate limit.Ra
 	}}
 }
 
-// A pipelining is a setting of go-redis's AutoPipeline, without which redis_rate
-// takes about twice the CPU. Each is what go-redis advises for some load.
+// A pipelining is a setting of go-redis's AutoPipeline.
+// Each is what go-redis advises for some load.
 type pipelining struct {
 	name    string
 	options redis.AutoPipelineOptions
@@ -152,12 +152,13 @@ func (d deployment) race(b *testing.B, rate limit.Rate, w workload, l crowd, mod
 		contenders = append(contenders, d.headgate(b, mode, rate, w, l))
 	}
 	var peers []string
-	for _, p := range pipelinings {
-		turn := w.steady(b, l, steadyTime/5, d.redisRate(b, p, rate), func() figures { return d.gauges(b) })
+	for i, p := range pipelinings {
+		ask, prefix := d.redisRate(b, p, rate), strconv.Itoa(i) // so that each has its own buckets
+		turn := w.steady(b, l, steadyTime/5, func(key string) bool { return ask(prefix + key) }, func() figures { return d.gauges(b) })
 		peers = append(peers, p.name)
 		contenders = append(contenders, contender{p.name, func() figures {
 			f := turn()
-			f[redisCalls] = 1
+			f[redisCalls] = 1000
 			return f
 		}})
 	}
@@ -198,7 +199,6 @@ func BenchmarkUniform(b *testing.B) {
 
 // BenchmarkBusy has callers that use much of their limit, or far more.
 func BenchmarkBusy(b *testing.B) {
-	perSecond := func(n float64) limit.Rate { return limit.Rate{N: n, Per: time.Second} }
 	for _, row := range []struct {
 		name string
 		rate limit.Rate
@@ -206,7 +206,7 @@ func BenchmarkBusy(b *testing.B) {
 		load crowd
 	}{
 		{"one/80%", hundredASecond, oneKey(), crowd{4, 80}},
-		{"one/80%", perSecond(10_000), oneKey(), crowd{16, 8000}},
+		{"one/80%", limit.Rate{N: 10_000, Per: time.Second}, oneKey(), crowd{16, 8000}},
 		{"one/flood", hundredASecond, oneKey(), crowd{nearCallers, 20_000}},
 		{"zipf/paced", thousandAnHour, zipf(redisKeys), crowd{nearCallers, 20_000}},
 	} {
