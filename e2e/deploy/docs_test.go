@@ -49,11 +49,12 @@ var (
 // Each yaml block becomes policy.yaml, and the first is the node's too. A console
 // block is one command and whole lines of its output.
 func TestTheCommandsInThePagesWork(t *testing.T) {
-	for _, page := range []string{"rollout", "sizing", "deploying", "runbooks"} {
+	for _, page := range []string{"rollout", "sizing", "deploying", "runbooks", "usage"} {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
 			text, dir, redis := nodetest.ReadFile(t, "docs/"+page+".md"), t.TempDir(), redistest.Start(t)
 			writeLogs(t, dir)
+			check(t, os.WriteFile(filepath.Join(dir, "customers.csv"), []byte("header.x-customer\n42\n"), 0o600))
 			env := []string{"HEADGATE_REDIS=" + redis.URL(), "HEADGATE_STORE_TIMEOUT=30s"}
 			var node *nodetest.Node
 			ran := 0
