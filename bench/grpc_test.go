@@ -89,7 +89,8 @@ func overGRPC(b *testing.B, name string, load grpcLoad, w workload, s service) c
 			}
 		})
 		next += len(millis)
-		if denied.Load() > 0 != load.denies {
+		// How much of a paced load is denied depends on whether the machine keeps up.
+		if load.pace == 0 && (denied.Load() > 0) != load.denies {
 			b.Errorf("%s denied %d of %d calls", name, denied.Load(), len(millis))
 		}
 		n := float64(len(millis))

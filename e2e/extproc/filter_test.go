@@ -139,7 +139,7 @@ func TestRequestsBeyondTheBoundGet503AndStreamsDoNotCount(t *testing.T) {
 	s.open("/events")
 	s.hold("/poll")
 	<-arrived
-	if got := s.get("/"); got.status != 503 || !strings.Contains(got.body, "too many requests in flight") {
+	if got := s.get("/"); got.status != 503 || got.header.Get("Retry-After") != "1" || !strings.Contains(got.body, "too many requests in flight") {
 		t.Errorf("got %+v", got)
 	}
 }

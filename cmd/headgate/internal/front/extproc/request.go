@@ -132,6 +132,9 @@ func (c *call) admit() bool {
 
 func (c *call) refuse(refusal httprules.Refusal) {
 	h := header.Map{}
+	if refusal.Status == http.StatusServiceUnavailable && c.x.Decision.Reason == "" { // The node has no room.
+		h.Set("Retry-After", "1")
+	}
 	status, body := refusal.Render(h)
 	c.answer(status, h, body, cmp.Or(string(c.x.Decision.Reason), "refused"))
 }
