@@ -121,3 +121,59 @@ groups:
         annotations:
           summary: "The upstream fails to answer {{ $value | humanizePercentage }} of requests."
           runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgateupstreamfailing
+
+      - alert: HeadgateReplicaDown
+        expr: count by (job, upstream, replica) (headgate_replica_up == 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nodes that cannot reach {{ $labels.replica }} of {{ $labels.upstream }}: {{ $value }}."
+          runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgatereplicadown
+
+      - alert: HeadgateUpstreamDown
+        expr: max by (job, upstream) (headgate_replica_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No node can reach any replica of {{ $labels.upstream }}."
+          runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgateupstreamdown
+
+      - alert: HeadgateLookupDown
+        expr: count by (job, lookup) (headgate_lookup_up == 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nodes whose lookup {{ $labels.lookup }} fails: {{ $value }}."
+          runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgatelookupdown
+
+      - alert: HeadgateTokenKeysUnreadable
+        expr: count by (job, issuer) (headgate_jwt_keys_up == 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nodes that cannot read the keys of {{ $labels.issuer }}: {{ $value }}."
+          runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgatetokenkeysunreadable
+
+      - alert: HeadgateKeyValueShardDown
+        expr: count by (job, shard) (headgate_kv_shard_up == 0)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nodes that cannot reach the key-value store at {{ $labels.shard }}: {{ $value }}."
+          runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgatekeyvaluesharddown
+
+      - alert: HeadgateKeyValueClientsRefused
+        expr: sum by (job) (rate(headgate_kv_clients_closed_total{cause="too_many"}[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The key-value gateway is turning clients away."
+          runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgatekeyvalueclientsrefused
+
+      - alert: HeadgateAccessLogDropping
+        expr: rate(headgate_access_log_lines_total{result="dropped"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is dropping lines of its access log."
+          runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgateaccesslogdropping

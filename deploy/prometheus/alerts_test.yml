@@ -216,3 +216,102 @@ tests:
             exp_annotations:
               summary: "The upstream fails to answer 10% of requests."
               runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgateupstreamfailing
+
+  - name: a replica that stays aside, not one that restarts
+    interval: 1m
+    input_series:
+      - {series: 'headgate_replica_up{job="headgate", instance="a", upstream="search", replica="s1:80"}', values: 0x30}
+      - {series: 'headgate_replica_up{job="headgate", instance="a", upstream="search", replica="s2:80"}', values: 1x17 0x2 1x10}
+    alert_rule_test:
+      - alertname: HeadgateReplicaDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: headgate, upstream: search, replica: "s1:80", severity: warning}
+            exp_annotations:
+              summary: "Nodes that cannot reach s1:80 of search: 1."
+              runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgatereplicadown
+
+  - name: an upstream with no replica left, not one with a replica left
+    interval: 1m
+    input_series:
+      - {series: 'headgate_replica_up{job="headgate", upstream="search", replica="s1:80"}', values: 0x30}
+      - {series: 'headgate_replica_up{job="headgate", upstream="default", replica="a1:80"}', values: 0x30}
+      - {series: 'headgate_replica_up{job="headgate", upstream="default", replica="a2:80"}', values: 1x30}
+    alert_rule_test:
+      - alertname: HeadgateUpstreamDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: headgate, upstream: search, severity: critical}
+            exp_annotations:
+              summary: "No node can reach any replica of search."
+              runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgateupstreamdown
+
+  - name: a lookup that keeps failing, not one that recovers
+    interval: 1m
+    input_series:
+      - {series: 'headgate_lookup_up{job="headgate", instance="a", lookup="customer"}', values: 0x30}
+      - {series: 'headgate_lookup_up{job="headgate", instance="a", lookup="team"}', values: 1x17 0x2 1x10}
+    alert_rule_test:
+      - alertname: HeadgateLookupDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: headgate, lookup: customer, severity: warning}
+            exp_annotations:
+              summary: "Nodes whose lookup customer fails: 1."
+              runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgatelookupdown
+
+  - name: keys that stay unreadable, not for ten minutes
+    interval: 1m
+    input_series:
+      - {series: 'headgate_jwt_keys_up{job="headgate", instance="a", issuer="https://id.example"}', values: 0x30}
+      - {series: 'headgate_jwt_keys_up{job="headgate", instance="a", issuer="https://sso.example"}', values: 1x10 0x19}
+    alert_rule_test:
+      - alertname: HeadgateTokenKeysUnreadable
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: headgate, issuer: "https://id.example", severity: warning}
+            exp_annotations:
+              summary: "Nodes that cannot read the keys of https://id.example: 1."
+              runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgatetokenkeysunreadable
+
+  - name: a shard of the store that stays down, not one that fails over
+    interval: 1m
+    input_series:
+      - {series: 'headgate_kv_shard_up{job="headgate", instance="a", shard="k1"}', values: 0x30}
+      - {series: 'headgate_kv_shard_up{job="headgate", instance="a", shard="k2"}', values: 1x19 0 1x10}
+    alert_rule_test:
+      - alertname: HeadgateKeyValueShardDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: headgate, shard: k1, severity: critical}
+            exp_annotations:
+              summary: "Nodes that cannot reach the key-value store at k1: 1."
+              runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgatekeyvaluesharddown
+
+  - name: clients refused for lack of room, not slow ones
+    interval: 1m
+    input_series:
+      - {series: 'headgate_kv_clients_closed_total{job="headgate", cause="too_many"}', values: 0+6x30}
+      - {series: 'headgate_kv_clients_closed_total{job="headgate-eu", cause="too_slow"}', values: 0+6x30}
+    alert_rule_test:
+      - alertname: HeadgateKeyValueClientsRefused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: headgate, severity: warning}
+            exp_annotations:
+              summary: "The key-value gateway is turning clients away."
+              runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgatekeyvalueclientsrefused
+
+  - name: a log that keeps dropping lines, not one that did once
+    interval: 1m
+    input_series:
+      - {series: 'headgate_access_log_lines_total{job="headgate", instance="a", result="dropped"}', values: 0+60x30}
+      - {series: 'headgate_access_log_lines_total{job="headgate", instance="b", result="dropped"}', values: 0x16 500x13}
+    alert_rule_test:
+      - alertname: HeadgateAccessLogDropping
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: headgate, instance: a, result: dropped, severity: warning}
+            exp_annotations:
+              summary: "a is dropping lines of its access log."
+              runbook_url: https://github.com/headgate-go/headgate/blob/main/docs/runbooks.md#headgateaccesslogdropping

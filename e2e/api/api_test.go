@@ -1,4 +1,4 @@
-// Package api holds the decision API to docs/openapi.yaml. It has only tests.
+// Package api holds the decision API and the admin API to docs/openapi.yaml. It has only tests.
 package api
 
 import (

@@ -40,7 +40,7 @@ limits:
 	page.search("42")
 	page.matches("#found", `customer.id=42 .* plan 2/hour from: .*, as at the last denial 0 .*rate limited.* monthly .* from: policy override 1 1,999,998 `)
 	page.search("43")
-	page.shows("#found", "customer.id=43", "uncertain", "other numbers")
+	page.shows("#found", "jwt.sub or customer.id=43", "uncertain", "other numbers")
 	page.screenshot("backends")
 }
 

@@ -2,9 +2,11 @@ package deploy
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -14,9 +16,14 @@ import (
 	"github.com/headgate-go/headgate/internal/testkit/redistest"
 )
 
+// everyFeature takes the URL of a server that answers everything with 404.
 const everyFeature = `
+jwt: [{issuer: "https://id.example", audience: shop, keys: "%[1]s/keys"}]
+lookups: [{name: customer, key: header.x-api-key, url: "%[1]s/lookup"}]
 limits:
   - {name: everyone, rate: 100/s}
+  - {name: user, key: jwt.sub, rate: 100/s}
+  - {name: plan, key: customer.id, rate: 100/s}
   - {name: retired, rate: 1/s, mode: "off"}
   - {name: keyless, key: header.x-never-sent, rate: 100/s}
 shedding: {caller: [ip]}
@@ -31,8 +38,11 @@ func fullNode(t *testing.T) *nodetest.Node {
 	t.Helper()
 	upstream := httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(upstream.Close)
-	node := nodetest.Start(t, everyFeature, "--upstream", upstream.URL, "--redis", redistest.Start(t).URL(), "--zone=a", "--redis-zones=127.0.0.1=a")
+	node := nodetest.Start(t, fmt.Sprintf(everyFeature, upstream.URL), "--upstream", upstream.URL,
+		"--redis", redistest.Start(t).URL(), "--zone=a", "--redis-zones=127.0.0.1=a",
+		"--kv-upstream", redistest.Start(t).URL(), "--kv-listen", "127.0.0.1:0", "--access-log", filepath.Join(t.TempDir(), "access.log"))
 	nodetest.Eventually(t, "the node has joined its fleet", func() bool { return node.Metrics()[`headgate_zone_nodes{zone="a"}`] == 1 })
+	nodetest.Eventually(t, "the gateway has reached its store", func() bool { return node.Metrics()["headgate_kv_commands_known"] == 1 })
 	for range requestsToFullNode {
 		get(t, node.Proxy)
 	}

@@ -137,14 +137,32 @@ func (s *search) describe(ctx context.Context, c *candidate) FoundCaller {
 
 	if found.Seen {
 		found.Limits = slices.DeleteFunc(found.Limits, func(b Balance) bool { return !inUse[strings.Join(s.keyOf(b.Name), " ")] })
-	} else if len(found.Limits) > 0 {
-		found.Key = found.Limits[0].Key
+	} else {
+		found.Key = possibleKey(found.Limits)
 	}
 	found.Fingerprint = c.key
 	if c.typed && s.role != RoleAdmin {
 		found.hideFingerprint()
 	}
 	return found
+}
+
+// possibleKey names a value that no limit has seen by every attribute that it could be.
+func possibleKey(limits []Balance) []KeyPart {
+	if len(limits) == 0 {
+		return []KeyPart{}
+	}
+	key := limits[0].Key
+	if len(key) != 1 {
+		return key
+	}
+	var attributes []string
+	for _, b := range limits {
+		if len(b.Key) == 1 && !slices.Contains(attributes, b.Key[0].Attribute) {
+			attributes = append(attributes, b.Key[0].Attribute)
+		}
+	}
+	return []KeyPart{{strings.Join(attributes, " or "), key[0].Value}}
 }
 
 // hideFingerprint keeps a viewer from learning which guess a logged fingerprint stands for.
