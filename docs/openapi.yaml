@@ -610,6 +610,7 @@ components:
         shedder: {$ref: "#/components/schemas/Load"}
         groups: {type: object, additionalProperties: {$ref: "#/components/schemas/Load"}}
         reads: {$ref: "#/components/schemas/Reads"}
+        degraded: {type: integer, format: int64, description: The requests decided without Redis.}
         marks: {type: array, items: {type: string}}
     Counts:
       description: A count of zero is left out.

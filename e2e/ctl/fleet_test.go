@@ -189,3 +189,18 @@ func TestANodeThatPublishesNoSummaryIsShownAsNotReporting(t *testing.T) {
 		}
 	}
 }
+
+func TestCallsThatFailOnAShardThatIsUpEarnAWarning(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	n := start(t, perKeyPolicy, redis)
+	n.send(1, "/", "sk_acme")
+	for _, key := range redis.Strings("KEYS", "*") {
+		if !strings.HasSuffix(key, ":fleet") {
+			redis.Do("DEL", key)
+			redis.Do("LPUSH", key, "another program's")
+		}
+	}
+	n.send(1, "/", "sk_acme")
+	n.eventually(`Warning: In the last 10s, 1 of \d requests were decided without Redis`, "status")
+}

@@ -42,7 +42,7 @@ func fullNode(t *testing.T) *nodetest.Node {
 		"--redis", redistest.Start(t).URL(), "--zone=a", "--redis-zones=127.0.0.1=a",
 		"--kv-upstream", redistest.Start(t).URL(), "--kv-listen", "127.0.0.1:0", "--access-log", filepath.Join(t.TempDir(), "access.log"))
 	nodetest.Eventually(t, "the node has joined its fleet", func() bool { return node.Metrics()[`headgate_zone_nodes{zone="a"}`] == 1 })
-	nodetest.Eventually(t, "the gateway has reached its store", func() bool { return node.Metrics()["headgate_kv_commands_known"] == 1 })
+	node.WaitLog("found the key-value store")
 	for range requestsToFullNode {
 		get(t, node.Proxy)
 	}

@@ -56,6 +56,7 @@ func (h *history) add(now time.Time, stats headgate.Stats, marks []string) summa
 	s := totals
 	s.Seconds = now.Sub(before.At).Seconds()
 	s.Marks = marks
+	s.Degraded = since(totals.Degraded, before.Degraded)
 	s.Classes = changes(totals.Classes, before.Classes)
 	s.Limits = changes(totals.Limits, before.Limits)
 	s.Reads = summary.Reads{
@@ -89,7 +90,7 @@ func (h *history) after(seq int64) []summary.Sample {
 // readTotals returns a sample whose counts are since the start.
 func readTotals(now time.Time, stats headgate.Stats) summary.Sample {
 	s := summary.Sample{
-		At: now, Nodes: 1,
+		At: now, Nodes: 1, Degraded: stats.Degraded,
 		Classes: map[string]summary.Counts{}, Limits: map[string]summary.Counts{}, Groups: map[string]summary.Load{},
 	}
 	for _, class := range classOrder {

@@ -10,10 +10,10 @@ import (
 	"github.com/headgate-go/headgate/internal/control"
 )
 
-// Failures earn a warning if they end half of the requests admitted in failureWindow.
+// Failures earn a warning if they end half of the requests admitted in recentWindow.
 const (
-	failureWindow = 10 * time.Second
-	fewFailures   = 3
+	recentWindow = 10 * time.Second
+	fewFailures  = 3
 )
 
 // warnings are what the person on call should read first.
@@ -23,7 +23,12 @@ func (w *warnings) add(format string, args ...any) { *w = append(*w, fmt.Sprintf
 
 func (a *Admin) warnings(s *Status, scope scope, state control.State) []string {
 	w := warnings{}
-	w.addTraffic(s, scope, a.history.after(0))
+	recent := recentTraffic(scope)
+	w.addTraffic(s, recent.Total)
+	if recent.Degraded > 0 && !s.Node.Degraded {
+		w.add("In the last %v, %d of %d requests were decided without Redis, so their limits followed on_store_failure.",
+			recentWindow, recent.Degraded, recent.Total.Requests())
+	}
 	w.addRedis(s, scope, state)
 	w.addFleet(s, scope)
 	if err := a.policyError(); err != nil {
@@ -33,22 +38,22 @@ func (a *Admin) warnings(s *Status, scope scope, state control.State) []string {
 	return w
 }
 
-func (w *warnings) addTraffic(s *Status, scope scope, own []summary.Sample) {
-	var recent summary.Counts
+// recentTraffic adds up the samples of the last recentWindow.
+func recentTraffic(scope scope) (recent summary.Sample) {
 	for _, n := range scope.nodes {
-		samples := n.Summary.Samples
-		if n.Self {
-			samples = own
-		}
-		for _, sample := range samples {
-			if s.Now.Sub(sample.At) < failureWindow {
-				recent = recent.Plus(sample.Total)
+		for i := range n.Summary.Samples {
+			if sample := &n.Summary.Samples[i]; time.Since(sample.At) < recentWindow {
+				recent.Add(sample)
 			}
 		}
 	}
+	return recent
+}
+
+func (w *warnings) addTraffic(s *Status, recent summary.Counts) {
 	if admitted := recent.Allowed + recent.Shadow; recent.Failed >= fewFailures && 2*recent.Failed >= admitted {
 		w.add("The backend is failing: %d of the %d requests admitted in the last %v ended in an error, such as 502.",
-			recent.Failed, max(admitted, recent.Failed), failureWindow)
+			recent.Failed, max(admitted, recent.Failed), recentWindow)
 	}
 	for _, b := range s.Backends {
 		if b.Down > 0 {

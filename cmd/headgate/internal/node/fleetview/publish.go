@@ -38,10 +38,11 @@ func (v *View) Run(ctx context.Context) {
 
 // AddSample takes this node's latest sample.
 func (v *View) AddSample(s summary.Sample) {
-	keep := 1
-	if fleet := v.config.Fleet; fleet != nil {
-		keep = int((overlap + period(fleet.Nodes())) / time.Second)
+	nodes := 1
+	if v.config.Fleet != nil {
+		nodes = v.config.Fleet.Nodes()
 	}
+	keep := int((overlap + period(nodes)) / time.Second)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.recent = append(slices.Clone(v.recent[max(0, len(v.recent)-keep+1):]), s)

@@ -29,6 +29,8 @@ type Sample struct {
 	// Groups has the named shedders that had work.
 	Groups map[string]Load `json:"groups,omitempty"`
 	Reads  Reads           `json:"reads"`
+	// Degraded counts the requests decided without Redis.
+	Degraded uint64 `json:"degraded,omitzero"`
 	// Marks name what else happened in that second, such as a change of policy.
 	Marks []string `json:"marks,omitempty"`
 }
@@ -73,6 +75,7 @@ func (s *Sample) Second() int64 { return s.At.Add(100 * time.Millisecond).Unix()
 func (s *Sample) Add(o *Sample) {
 	s.Total = s.Total.Plus(o.Total)
 	s.Reads = s.Reads.Plus(o.Reads)
+	s.Degraded += o.Degraded
 	s.Classes = addAll(s.Classes, o.Classes, Counts.Plus)
 	s.Limits = addAll(s.Limits, o.Limits, Counts.Plus)
 	s.Groups = addAll(s.Groups, o.Groups, Load.plus)
