@@ -9,7 +9,6 @@
 -- Two of them keep a field within the 64 bytes of a compact hash.
 
 local OTHER_ROUTES, BY_ROUTE, COUNT_BYTES = 1, 2 ^ 14, 20
-local LAST_WINDOW = BY_ROUTE
 
 counts = {}
 if state and #state > DIGITS then
