@@ -26,6 +26,8 @@ local function apply(key, offset)
   local FIXED_WINDOW, DIGITS = 1, 19
   local GRAIN, WRAP = 2 ^ -40, 2 ^ 48
   local LONG_LIFE = 1e6
+  -- LAST_WINDOW owns the count that keep_usage carries into the next window.
+  local LAST_WINDOW = 2 ^ 14
 
   local fixed = algorithm == FIXED_WINDOW
 
