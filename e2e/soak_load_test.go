@@ -35,6 +35,9 @@ func soakUpstream(w http.ResponseWriter, r *http.Request) {
 		panic(http.ErrAbortHandler)
 	case "/hang":
 		<-r.Context().Done()
+	case "/v1/chat/completions":
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, soakCompletion)
 	case "/scan":
 		w.Header().Set("Headgate-Rows", "500")
 		_, _ = w.Write(make([]byte, 64<<10))
@@ -44,7 +47,7 @@ func soakUpstream(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// mixedLoad sends about 450 requests a second to every front. Most carry a key
+// mixedLoad sends about 450 requests a second. Most carry a key
 // or an address that was never seen before, so whatever is kept for one piles up.
 type mixedLoad struct {
 	visitor

@@ -5,9 +5,11 @@ package e2e
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/headgate-go/headgate/internal/testkit/callertest"
 	"github.com/headgate-go/headgate/internal/testkit/nodetest"
 	"github.com/headgate-go/headgate/internal/testkit/redistest"
 )
@@ -40,20 +43,27 @@ limits:
   - {name: jobs, key: user, concurrent: 2}
   - {name: logins, match: {path: /login}, key: query.account, rate: 3/5s, algorithm: sliding_window, count_status: 401, on_store_failure: deny}
   - {name: trial-%d, key: header.x-api-key, rate: 10/s, mode: shadow, consistency: exact}
+  - {name: eventually, key: header.x-api-key, rate: 500/s, consistency: eventual}
+  - {name: subjects, key: jwt.sub, rate: 50/s}
+  - {name: plans, match: {path: /v1/*}, key: customer.id, rate: 50/s, rate_from: customer.rate}
+  - {name: models, match: {path: /v1/*}, key: body.model, rate: 1000/s, unit: output_tokens}
+  - {name: stored, key: key, rate: 100/s}
   - {name: reserve, concurrent: 800, status: 503}
 shedding: {caller: header.x-api-key}
-hot_keys: [{name: listings, match: {path: /listings/*}, shared: true, threshold: 10/s, ttl: %ds}]`,
+hot_keys:
+  - {name: listings, match: {path: /listings/*}, shared: true, threshold: 10/s, ttl: %ds}
+  - {name: values, match: {key: "hot:*"}, shared: true, threshold: 5/s}`,
 		1000+version%2, version, 1+version%2)
 }
 
 // disturb does what is due at one step of a round. Only the first primary ever
 // loses its data, so the others would show a leak.
-func disturb(round, step int, redis *redistest.Cluster, nodes []*nodetest.Node) {
+func disturb(round, step int, redis *redistest.Cluster, nodes []*nodetest.Node, callers string) {
 	crashing, other := redis.Primaries[0], redis.Primaries[1+round%2]
 	switch step {
 	case 1, 11:
 		for _, n := range nodes {
-			n.WritePolicy(soakPolicy(2*round + 1 + step/10))
+			n.WritePolicy(callers + soakPolicy(2*round+1+step/10))
 		}
 	case 2:
 		other.Freeze()
@@ -135,20 +145,29 @@ func TestNodesAndRedisStayFlatUnderLoadReloadsAndFaults(t *testing.T) {
 	redis := redistest.StartCluster(t, 3, 0)
 	upstream := httptest.NewServer(http.HandlerFunc(soakUpstream))
 	t.Cleanup(upstream.Close)
+	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
+	t.Cleanup(collector.Close)
+	store, issuer, billing := redistest.Start(t), callertest.NewIssuer(t), callertest.NewBilling(t)
+	for i := range 50 {
+		billing.Set(fmt.Sprint("customer-", i), fmt.Sprintf(`{"id": %d, "rate": "%d/s"}`, i, 10+i))
+	}
+	callers := issuer.Section() + billing.Section("ttl: 5s")
 	nodes := make([]*nodetest.Node, 2)
 	for i := range nodes {
 		// With GOGC set there is no floor under the heap to hide growth.
-		nodes[i] = nodetest.StartEnv(t, soakPolicy(0), []string{"GOGC=50"}, "--upstream", upstream.URL, "--redis", redis.URL())
+		nodes[i] = nodetest.StartEnv(t, callers+soakPolicy(0), []string{"GOGC=50", "OTEL_EXPORTER_OTLP_ENDPOINT=" + collector.URL},
+			"--upstream", upstream.URL, "--kv-upstream", store.URL(), "--redis", redis.URL(), "--access-log", filepath.Join(t.TempDir(), "access.log"))
 	}
 	awaitWhole(t, nodes)
 	atRest := nodes[0].Metrics()["go_goroutines"]
 	levels, load := soakLevels(t, redis, nodes), startMixedLoad(t, nodes)
+	load.addOtherFronts(upstream.URL, issuer)
 	steps := time.NewTicker(soakStep)
 	defer steps.Stop()
 	for round := range rounds {
 		for step := range soakSteps {
 			<-steps.C
-			disturb(round, step, redis, nodes)
+			disturb(round, step, redis, nodes, callers)
 			if step < soakSteps-4 {
 				continue // A fault is on, or its backlog is clearing.
 			}
@@ -162,11 +181,13 @@ func TestNodesAndRedisStayFlatUnderLoadReloadsAndFaults(t *testing.T) {
 		l.check(t, rounds)
 	}
 	upstream.CloseClientConnections()
+	store.Do("CLIENT", "KILL", "TYPE", "normal")
 	awaitWhole(t, nodes)
 	for _, n := range nodes {
 		expectEveryPathTaken(t, n)
-		// Without the noise of load, even one goroutine lost in each round shows.
-		nodetest.Eventually(t, "the goroutines are as few as at the start", func() bool { return n.Metrics()["go_goroutines"] <= atRest+8 })
+		// Without the noise of load, even one goroutine lost in each round shows. The
+		// slack is for the connections of Envoy, the collector and billing.
+		nodetest.Eventually(t, "the goroutines are as few as at the start", func() bool { return n.Metrics()["go_goroutines"] <= atRest+20 })
 		t.Logf("at rest: %.0f goroutines, from %.0f", n.Metrics()["go_goroutines"], atRest)
 		n.Stop()
 	}
@@ -195,6 +216,11 @@ func expectEveryPathTaken(t *testing.T, n *nodetest.Node) {
 		`headgate_policy_reloads_total{result="failure"}`,
 		`headgate_decisions_total{limit="logins",result="denied"}`,
 		`headgate_hot_key_requests_total{result="hit",rule="listings"}`,
+		`headgate_hot_key_requests_total{result="hit",rule="values"}`,
+		`headgate_decisions_total{limit="subjects",result="allowed"}`,
+		`headgate_decisions_total{limit="plans",result="allowed"}`,
+		`headgate_decisions_total{limit="models",result="allowed"}`,
+		`headgate_access_log_lines_total{result="written"}`,
 		`headgate_upstream_errors_total{status="502"}`,
 	} {
 		if m[series] == 0 {
