@@ -73,7 +73,7 @@ func (c *Command) Run(ctx context.Context, k *kong.Context) error {
 	s, err := server.Start(n, server.Config{
 		Policy: policyPath, Upstream: []string{"http://" + upstream.Addr().String()},
 		Listen: orFreePort(c.Listen), AdminListen: orFreePort(c.AdminListen), APIListen: "off", GRPCListen: "off",
-		UpstreamTimeout: clientTimeout, ClientTimeout: clientTimeout,
+		UpstreamTimeout: clientTimeout, UpstreamMaxAge: time.Minute, ClientTimeout: clientTimeout,
 		Node:  node.Flags{MinNodes: 1, MaxKeys: 100_000, StateDir: "off"},
 		Admin: admin.Flags{Marks: marks},
 	}, nil)
