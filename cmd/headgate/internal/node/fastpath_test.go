@@ -159,6 +159,15 @@ func TestABodyMayLagALittleOnTheFastPath(t *testing.T) {
 	})
 }
 
+func TestASpareLineAfterAPostLeavesTheConnectionIdle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := new(twoPaths).serve(t, HTTPOptions{}).connect()
+		c.send(strings.TrimSuffix(post("hi"), "hi")).send("hi\r\n").expect("fast hi")
+		time.Sleep(time.Minute)
+		c.send(plainGet).expect("fast ")
+	})
+}
+
 func TestAConnectionWhoseFramingIsInDoubtStaysWithNetHTTPButNotForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := new(twoPaths).serve(t, HTTPOptions{}).connect()

@@ -253,7 +253,11 @@ func (c *conn) readHead(head *http1.Request) (http1.Kind, error) {
 		if parsed >= maxHead {
 			return http1.Irregular, nil
 		}
-		if c.headBy.IsZero() && parsed > 0 {
+		switch {
+		case !c.headBy.IsZero():
+		case parsed == 0: // A spare line is no request, so the connection is still idle.
+			c.setReadDeadline(time.Now().Add(c.server.config.IdleTimeout))
+		default:
 			c.headBy = time.Now().Add(c.server.config.HeaderTimeout)
 			c.setReadDeadline(c.headBy)
 		}

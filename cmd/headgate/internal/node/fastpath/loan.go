@@ -150,7 +150,6 @@ func (l *loan) awaitNext() bool {
 	c.readBy = time.Time{}
 	err := c.awaitRequest(loanPatience)
 	if err == nil {
-		c.setReadDeadline(time.Now().Add(c.server.config.IdleTimeout)) // A spare line is no request.
 		t := turns.Get().(*turn)
 		defer turns.Put(t)
 		isOurs, framing, err := c.readRequest(t)
