@@ -24,6 +24,9 @@ func Command(t testing.TB, args ...string) *exec.Cmd {
 	cmd := exec.Command(binary(t), args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "HEADGATE_") })
 	cmd.Env = append(cmd.Env, "GORACE=atexit_sleep_ms=0", "XDG_STATE_HOME="+t.TempDir())
+	if os.Getenv("NODETEST_NO_FAST_PATH") != "" {
+		cmd.Env = append(cmd.Env, "HEADGATE_NO_FAST_PATH=true")
+	}
 	return cmd
 }
 

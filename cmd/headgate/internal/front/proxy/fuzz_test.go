@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -38,8 +39,8 @@ type twins struct {
 	loopIDs *strings.Replacer
 }
 
-// newTwins has serveConn answer each connection to the upstream.
-func newTwins(f *testing.F, serveConn func(net.Conn)) *twins {
+// newTwins has serveConn answer each connection to the upstream, which is used for up to maxAge.
+func newTwins(f *testing.F, maxAge time.Duration, serveConn func(net.Conn)) *twins {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		f.Fatal(err)
@@ -53,8 +54,8 @@ func newTwins(f *testing.F, serveConn func(net.Conn)) *twins {
 			}()
 		}
 	}()
-	p := newProxy(f, settings{policy: fuzzPolicy}, "http://"+l.Addr().String(), nil)
-	q := newProxy(f, settings{policy: fuzzPolicy}, "http://"+l.Addr().String(), nil)
+	p := newProxy(f, settings{policy: fuzzPolicy, maxAge: maxAge}, "http://"+l.Addr().String(), nil)
+	q := newProxy(f, settings{policy: fuzzPolicy, maxAge: maxAge}, "http://"+l.Addr().String(), nil)
 	t := &twins{
 		fast: wiretest.Listen(), reference: wiretest.Listen(),
 		loopIDs: strings.NewReplacer(p.Upstreams().Loop.ID(), "ID", q.Upstreams().Loop.ID(), "ID"),
@@ -166,7 +167,7 @@ func FuzzBothPathsTreatRequestsAlike(f *testing.F) {
 		f.Add([]byte(seed), uint8(7), true)
 	}
 	upstream := new(witness)
-	proxies := newTwins(f, upstream.serve)
+	proxies := newTwins(f, time.Minute, upstream.serve)
 	f.Fuzz(func(t *testing.T, sent []byte, piece uint8, trusted bool) {
 		if bytes.Contains(sent, []byte("PRI * HTTP/2")) {
 			t.Skip("HTTP/2 is left to net/http")
@@ -197,7 +198,8 @@ func FuzzBothPathsTreatAnswersAlike(f *testing.F) {
 	log.SetOutput(io.Discard) // The Transport reports each byte after an answer there.
 	var mu sync.Mutex
 	var answer []byte
-	proxies := newTwins(f, func(conn net.Conn) {
+	// No connection is used twice, or a Transport could meet what the last input left on it.
+	proxies := newTwins(f, time.Nanosecond, func(conn net.Conn) {
 		if _, err := http.ReadRequest(bufio.NewReader(conn)); err == nil {
 			mu.Lock()
 			defer mu.Unlock()

@@ -34,7 +34,7 @@ type rig struct {
 
 type settings struct {
 	policy, scheme, prefix string
-	timeout                time.Duration
+	timeout, maxAge        time.Duration
 }
 
 func newRig(t *testing.T, s settings, handler http.HandlerFunc) *rig {
@@ -96,7 +96,7 @@ func newProxy(t testing.TB, s settings, url string, config *tls.Config) *Proxy {
 	}
 	t.Cleanup(gate.Close)
 	timeout := cmp.Or(s.timeout, time.Minute)
-	router, err := upstream.NewRouter(upstream.Options{URLs: []string{url}, Timeout: timeout, Logger: silent, TLS: config})
+	router, err := upstream.NewRouter(upstream.Options{URLs: []string{url}, Timeout: timeout, MaxAge: s.maxAge, Logger: silent, TLS: config})
 	if err != nil {
 		t.Fatal(err)
 	}
