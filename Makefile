@@ -17,7 +17,7 @@ export REDIS_SERVER
 # Runs only the tests that the build tag $(1) adds.
 tagged = scripts/tagged-tests.sh $(1)
 
-.PHONY: help build run test test-clients test-gateways test-servers test-tools lint chaos simulate fuzz soak bench manifests dist redis
+.PHONY: help build run test test-clients test-gateways test-nethttp test-servers test-tools lint chaos simulate fuzz soak bench manifests dist redis
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -45,6 +45,9 @@ test-clients: redis ## Test with clients and SDKs that are not written in Go
 test-gateways: ## Test the shipped nginx, Caddy and Traefik configurations, and grpcurl
 	@scripts/need.sh nginx caddy traefik grpcurl
 	@$(call tagged,gateways)
+
+test-nethttp: redis ## Test the binary again, with the fast path off
+	NODETEST_NO_FAST_PATH=1 $(GO) -C e2e test -vet=off -parallel 4 . ./api
 
 test-servers: redis ## Test behind twemproxy, and on Redis 6.2, Redis 8 and Valkey 9
 	@scripts/need.sh lua5.4 nutcracker $(SERVERS)

@@ -57,7 +57,7 @@ func TestRequestsThatTheUpstreamCanTellApartAreDifferentVariants(t *testing.T) {
 		{http.Header{"A": {"x"}, "B": {"y"}}, "192.0.2.1:1"},
 		{http.Header{"A": {"x"}, "Connection": {"a"}}, "192.0.2.1:1"},
 	} {
-		v := (&Request{Header: header.Map(r.header), Peer: r.peer}).Variant("A,B,X-Forwarded-For")
+		v := (&Request{Rules: new(Rules), Header: header.Map(r.header), Peer: r.peer}).Variant("A,B,X-Forwarded-For")
 		if j, ok := seen[v]; ok {
 			t.Errorf("requests %d and %d are both %q", j, i, v)
 		}
