@@ -2,6 +2,8 @@ package kv
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"regexp"
 	"slices"
 	"strings"
@@ -111,6 +113,18 @@ func TestSheddingAnswersOverloaded(t *testing.T) {
 	store.Do("CLIENT", "UNPAUSE")
 	first.next("+OK")
 	second.expect("GET n", "$-1")
+}
+
+func TestTheStoreSharesNoShedderWithAnHTTPUpstream(t *testing.T) {
+	t.Parallel()
+	store := redistest.Start(t)
+	upstream := httptest.NewServer(http.NotFoundHandler())
+	defer upstream.Close()
+	node := gateway(t, "shedding: {}", store.URL(), "--upstream", upstream.URL)
+	dial(t, node.KV).expect("GET k", "$-1")
+	if n := node.Metrics()[`headgate_shed_requests_total{class="normal",group="`+store.Addr()+`",result="admitted"}`]; n != 1 {
+		t.Errorf("the store's shedder admitted %v commands", n)
+	}
 }
 
 func TestATransactionRunsWholeOrNotAtAll(t *testing.T) {

@@ -53,7 +53,7 @@ type admission struct {
 func (s *session) begin(r *request, addr, item string) headgate.Call {
 	s.attributes.request = r
 	call := s.server.config.Gate.Begin(headgate.Request{Attributes: &s.attributes, Item: item})
-	if s.layout.IsCluster() {
+	if s.server.namesBackends(s.layout) {
 		call.SetBackend(addr)
 	}
 	return call

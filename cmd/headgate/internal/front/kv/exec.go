@@ -17,7 +17,7 @@ func (s *session) exec(r *request) {
 	s.queueAtStore()
 	t := s.transaction
 	if t == nil {
-		s.pass(r)
+		s.passUnopened(r)
 		return
 	}
 	defer s.endTransaction()

@@ -78,13 +78,6 @@ func (s *session) runAlone(r *request, work func(*request) backend.Reply) {
 	}
 }
 
-func (s *session) primaries() (addrs []string) {
-	for shard := range s.layout.Shards {
-		addrs = append(addrs, s.primary(shard))
-	}
-	return addrs
-}
-
 // askAll runs a command on every primary. A setting that is not replicated goes
 // to the replicas too, so that it outlasts a failover.
 func (s *session) askAll(r *request, merge func([]backend.Reply) backend.Reply) {
@@ -96,7 +89,7 @@ func (s *session) askAll(r *request, merge func([]backend.Reply) backend.Reply) 
 				}
 			}
 		}
-		return merge(s.askEach(r, s.primaries()))
+		return merge(s.askEach(r, s.layout.Primaries()))
 	})
 }
 

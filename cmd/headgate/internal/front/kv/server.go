@@ -57,6 +57,9 @@ type Config struct {
 	Upstream *redisnet.Deployment
 	// TLS is for clients, and nil for plain text.
 	TLS *tls.Config
+	// OwnShedder gives even a store of one shard a shedder of its own, for a node
+	// whose Gate has other backends too.
+	OwnShedder bool
 	// Advertise is the address that CLUSTER gives. If empty, it is the one that each client reached.
 	Advertise string
 	// Timeout is how long the store may be silent, and ClientTimeout how long a
@@ -101,12 +104,14 @@ func New(c Config) *Server {
 func (s *Server) layoutChanged(layout *backend.Layout) {
 	s.cache.Empty() // a key's new server does not know that we have read it
 	var shards []string
-	if layout.IsCluster() {
-		for _, shard := range layout.Shards {
-			shards = append(shards, shard.Primary)
-		}
+	if s.namesBackends(layout) {
+		shards = layout.Primaries()
 	}
 	s.config.Gate.SetBackends(shards)
+}
+
+func (s *Server) namesBackends(layout *backend.Layout) bool {
+	return s.config.OwnShedder || layout.IsCluster()
 }
 
 // Serve returns nil after Shutdown.

@@ -35,7 +35,7 @@ func (s *session) stream(r *request) {
 	switch {
 	case r.exchange.Stream == backend.Monitor:
 		s.replies.reserve(r)
-		reply := firstReply(s.askEach(r, s.primaries()))
+		reply := firstReply(s.askEach(r, s.layout.Primaries()))
 		s.monitoring = !reply.Failed()
 		r.conclude(reply)
 	case r.exchange.Stream == backend.SUnsubscribe && len(r.keys) == 0 && s.layout.IsCluster():

@@ -298,10 +298,17 @@ func (s *session) discardAtStore() backend.Reply {
 	return reply
 }
 
+// passUnopened deals with the EXEC or DISCARD of a transaction whose MULTI has failed.
+func (s *session) passUnopened(r *request) {
+	if !s.ended.Load() {
+		s.pass(r)
+	}
+}
+
 func (s *session) discard(r *request) {
 	s.queueAtStore()
 	if s.transaction == nil {
-		s.pass(r)
+		s.passUnopened(r)
 		return
 	}
 	s.answer(r, s.explain(s.discardAtStore()))

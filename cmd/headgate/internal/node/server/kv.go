@@ -95,7 +95,7 @@ func (s *Server) openKV() (*listener, error) {
 		return nil, err
 	}
 	s.kv = kv.New(kv.Config{
-		Gate: s.gate, Upstream: upstream, TLS: l.tls, Advertise: f.Advertise, Logger: s.log,
+		Gate: s.gate, Upstream: upstream, TLS: l.tls, Advertise: f.Advertise, OwnShedder: s.upstreams != nil, Logger: s.log,
 		Timeout: f.Timeout, ClientTimeout: s.config.ClientTimeout,
 		MaxClients: f.MaxClients, MaxBytes: int(f.MaxClientBytes), MaxMemory: int(f.MaxTotalBytes),
 	})

@@ -162,26 +162,27 @@ func guessLayout(seeds []string, refusal error) *Layout {
 func (l *Layout) Redirects() bool { return l.guessed || l.IsCluster() }
 
 func (s *Store) install(old, layout *Layout) {
+	if old != nil {
+		layout.former = slices.DeleteFunc(old.Primaries(), layout.isPrimary)
+	}
+	demoted := layout.former
+	if len(demoted) == 0 && old != nil {
+		layout.former = slices.DeleteFunc(slices.Clone(old.former), layout.isPrimary)
+	}
+	s.config.OnLayout(layout)
 	s.layout.Store(layout)
-	primaries := make([]string, len(layout.Shards))
-	for i, shard := range layout.Shards {
-		primaries[i] = shard.Primary
-	}
-	var demoted []*Conn
-	for _, c := range s.allConns() {
-		if old.isPrimary(c.Addr) && !layout.isPrimary(c.Addr) {
-			demoted = append(demoted, c)
-		}
-	}
 	if !layout.guessed && (old == nil || old.guessed || len(demoted) > 0 || len(old.Shards) != len(layout.Shards)) {
-		s.config.Logger.Info("found the key-value store", "kind", layout.Kind, "primaries", primaries)
+		s.config.Logger.Info("found the key-value store", "kind", layout.Kind, "primaries", layout.Primaries())
 	}
+	if len(demoted) == 0 {
+		return
+	}
+	leaving := slices.DeleteFunc(s.allConns(), func(c *Conn) bool { return !slices.Contains(demoted, c.Addr) })
 	time.AfterFunc(demotionGrace, func() {
-		for _, c := range demoted {
+		for _, c := range leaving {
 			if !s.layout.Load().isPrimary(c.Addr) {
 				c.end(errNotPrimary)
 			}
 		}
 	})
-	s.config.OnLayout(layout)
 }

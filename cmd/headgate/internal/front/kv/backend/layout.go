@@ -15,6 +15,8 @@ type Layout struct {
 	redisnet.Layout
 	// guessed means that the store would not say, and that the only shard is just a server that answered.
 	guessed bool
+	// former are the primaries that were demoted last. A session may still connect to one, by its earlier layout.
+	former []string
 	// owners has the index of each slot's shard. Unserved slots go to the first, for its error.
 	owners [redisnet.Slots]uint16
 }
@@ -40,6 +42,14 @@ func (l *Layout) ShardOf(key string) int {
 		return 0
 	}
 	return int(l.owners[Slot(key)])
+}
+
+// Primaries returns the address of each shard.
+func (l *Layout) Primaries() (addrs []string) {
+	for _, shard := range l.Shards {
+		addrs = append(addrs, shard.Primary)
+	}
+	return addrs
 }
 
 // isPrimary may be called on nil.

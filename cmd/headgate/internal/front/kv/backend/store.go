@@ -37,7 +37,7 @@ type Config struct {
 	// MaxReply bounds a reply that has to be held whole.
 	MaxReply int
 	Logger   *slog.Logger
-	// OnLayout is called after the layout has changed.
+	// OnLayout is called just before a new layout takes effect.
 	OnLayout func(*Layout)
 }
 
@@ -154,7 +154,11 @@ func (s *Store) sweep() {
 		}
 		now := s.now()
 		for _, c := range s.allConns() {
-			c.sweep(now, s.config.Timeout)
+			timeout := s.config.Timeout
+			if layout := s.layout.Load(); layout != nil && slices.Contains(layout.former, c.Addr) {
+				timeout = min(timeout, demotionGrace)
+			}
+			c.sweep(now, timeout)
 		}
 	}
 }
