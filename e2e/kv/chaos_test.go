@@ -163,7 +163,7 @@ func TestNoWriteIsAppliedTwiceInASentinelFailover(t *testing.T) {
 	node := gateway(t, noRules, group.URL())
 	all := startCounters(t, node)
 	group.Primary.Freeze()
-	redistest.Await(t, "the replica takes over", group.Replica.IsPrimary)
+	node.WaitLog(group.Replica.Addr())
 	all.awaitProgress(t)
 	all.check(t, node, false)
 }
