@@ -63,9 +63,18 @@ func zoneWhoseMonthEnds(t *testing.T, at time.Time) []string {
 
 func TestUsageEqualsWhatThreeNodesAdmittedOverAMonthsEnd(t *testing.T) {
 	t.Parallel()
-	redis := redistest.Start(t)
 	upstream := start(t, "{}", nil).Proxy // which also builds the binary, before the month runs out
-	monthEnd := time.Now().Add(6 * time.Second).Truncate(time.Second)
+	for left := 4 * time.Second; !checkUsageOverAMonthsEnd(t, upstream, left); left *= 3 {
+		if left > time.Minute {
+			t.Fatal("the machine is too slow to send the first month's traffic in time")
+		}
+	}
+}
+
+// checkUsageOverAMonthsEnd returns false if the month, of which so much is left, ended too soon.
+func checkUsageOverAMonthsEnd(t *testing.T, upstream string, left time.Duration) bool {
+	redis := redistest.Start(t)
+	monthEnd := time.Now().Add(left).Truncate(time.Second)
 	env := zoneWhoseMonthEnds(t, monthEnd)
 	var nodes []node
 	for range 3 {
@@ -84,7 +93,7 @@ func TestUsageEqualsWhatThreeNodesAdmittedOverAMonthsEnd(t *testing.T) {
 	}
 	before := traffic(9)
 	if time.Now().After(monthEnd) {
-		t.Fatal("the machine was too slow to send the first month's traffic in time")
+		return false
 	}
 	time.Sleep(time.Until(monthEnd) + 50*time.Millisecond)
 	after := traffic(4)
@@ -106,6 +115,7 @@ func TestUsageEqualsWhatThreeNodesAdmittedOverAMonthsEnd(t *testing.T) {
 	}
 	redis.Kill()
 	nodes[0].refused("Redis did not answer", args...)
+	return true
 }
 
 func TestUsageOutlastsARestartAndIsSafeInASpreadsheet(t *testing.T) {
