@@ -40,6 +40,7 @@ test: redis ## Run the tests; REDIS_SERVER=path picks the server
 
 test-clients: redis ## Test with clients and SDKs that are not written in Go
 	@scripts/need.sh curl node npm python3 nginx haproxy chromium
+	@scripts/need.sh redis-cli redis-benchmark python-with-redis redis-server-8 valkey-server-9
 	@$(call tagged,clients) -timeout 20m
 
 test-gateways: ## Test the shipped nginx, Caddy and Traefik configurations, and grpcurl

@@ -8,11 +8,15 @@ PATH=$PATH:$tools/bin:/usr/sbin
 
 have() { command -v "$1" >/dev/null 2>&1; }
 
-# packages sets debian, conda and brew to a program's packages, or to nothing.
+# packages sets debian, conda and brew to a program's packages, or to nothing,
+# and binary to its name in conda's package.
 packages() {
-	debian=$1 conda=$1 brew=$1
+	unversioned=${1%%[0-9]*}
+	debian=$1 conda=$1 brew=$1 binary=${unversioned%-}
 	case $1 in
 	redis-server) brew=redis ;;
+	redis-cli | redis-benchmark) debian=redis-tools conda=redis-server brew=redis ;;
+	python-with-redis) debian= brew= conda='redis-py>=7' binary=python ;; # Debian's has no RESP3
 	lua5.4) conda=lua=5.4 brew=lua@5.4 ;;
 	node | npm) debian=npm conda=nodejs brew=node ;;
 	helm) debian= conda=kubernetes-helm ;;
@@ -53,8 +57,7 @@ from_conda() {
 	for installer in micromamba mamba conda; do
 		have $installer || continue
 		$installer create -q -y -p "$tools/$1" --override-channels -c conda-forge "$conda" || continue
-		unversioned=${1%%[0-9]*}
-		mkdir -p "$tools/bin" && ln -sf "$tools/$1/bin/${unversioned%-}" "$tools/bin/$1" && return
+		mkdir -p "$tools/bin" && ln -sf "$tools/$1/bin/$binary" "$tools/bin/$1" && return
 	done
 	return 1
 }
