@@ -91,6 +91,7 @@ func (c *call) recordUsage(u *Usage) {
 	}
 	r.Bytes = u.Bytes
 	r.Rows = u.Rows
+	r.Backend = u.Latency
 	for i := range r.Limits {
 		r.Limits[i].Amount = c.limits[i].amount
 	}

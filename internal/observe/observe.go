@@ -105,8 +105,10 @@ type Record struct {
 	Status int
 	Bytes  int64
 	Rows   float64
-	Waits  [waits]time.Duration
-	Limits []Limit
+	// Backend is the backend's own time, or zero if it was not measured.
+	Backend time.Duration
+	Waits   [waits]time.Duration
+	Limits  []Limit
 
 	Span Span
 	// captures is the Redactor's, and is kept here to be reused.
@@ -139,6 +141,7 @@ func (r *Record) Reset() {
 	r.Group, r.Upstream, r.HotKeyRule = "", "", ""
 	r.Cached, r.Degraded, r.Preflight, r.Unsettled = false, false, false, false
 	r.Status, r.Bytes, r.Rows = 0, 0, 0
+	r.Backend = 0
 	r.Waits = [waits]time.Duration{}
 	r.Limits = r.Limits[:0]
 	r.Class = policy.Normal

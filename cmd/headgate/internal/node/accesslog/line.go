@@ -40,6 +40,9 @@ func appendLine(b []byte, r *observe.Record) []byte {
 	b = appendFlag(b, `,"unsettled":true`, r.Unsettled)
 	b = appendNumber(b, `,"bytes":`, float64(r.Bytes))
 	b = appendNumber(b, `,"rows":`, r.Rows)
+	if r.Backend > 0 {
+		b = appendMilliseconds(append(b, `,"backend_ms":`...), r.Backend)
+	}
 	b = appendUnits(b, r)
 	b = appendWaits(b, r)
 	b = append(b, `,"rules":[`...)

@@ -4,7 +4,8 @@
 // recognised (columns.go, number.go), its rows become samples (samples.go), and
 // each group of samples gets one fit (fit.go, nnls.go). The report is itself a
 // policy, with its findings as comments. The fit is linear, as a policy's costs
-// are, and all samples must fit in memory.
+// are, and all samples must fit in memory. gateway.go takes samples from the
+// key-value gateway's access log.
 package calibrate
 
 import (
@@ -26,7 +27,7 @@ const maxGroups = 200
 
 // Command holds the flags.
 type Command struct {
-	Files []string `arg:"" name:"file" help:"Samples in CSV or JSON Lines, one request each; - for standard input."`
+	Files []string `arg:"" name:"file" help:"Samples in CSV or JSON Lines, one request each, or the key-value gateway's access log; - for standard input."`
 
 	Rows    string  `placeholder:"COLUMN" help:"The column of rows read, or none. Default: rows."`
 	Bytes   string  `placeholder:"COLUMN" help:"The column of body sizes, or none. Default: bytes."`
@@ -41,7 +42,8 @@ type Command struct {
 func (*Command) Help() string {
 	return "Finds the non-negative weights with which base + per_row x rows + per_kib x KiB + per_ms x ms best predicts a measured cost, " +
 		"such as CPU time. Prints a costs block for a policy, with the quality of the fit and the worst misfits as comments. " +
-		"Usual other names for the columns are understood, and so is a unit in a name, as in \"Latency (s)\"."
+		"Usual other names for the columns are understood, and so is a unit in a name, as in \"Latency (s)\". " +
+		"In the key-value gateway's access log, the cost is each command's time in the store, in milliseconds."
 }
 
 // Run runs the command.
@@ -57,6 +59,9 @@ func (c *Command) run(stdin io.Reader, stdout io.Writer) error {
 		if err != nil {
 			return err
 		}
+		if t.isAccessLog() {
+			c = c.forAccessLog()
+		}
 		if err := data.add(t, c); err != nil {
 			return err
 		}
@@ -68,6 +73,10 @@ func (c *Command) run(stdin io.Reader, stdout io.Writer) error {
 		return fmt.Errorf("--by %s gives %d groups, and the most is %d", c.By, len(data.groups), maxGroups)
 	}
 
+	if data.fromGateway {
+		data.coverOtherCommands()
+	}
+
 	var r report
 	for _, note := range data.notes {
 		r.comment("", "%s", note)
@@ -76,11 +85,18 @@ func (c *Command) run(stdin io.Reader, stdout io.Writer) error {
 	// In reverse, so that the rule for samples without a value, which matches everything, is last.
 	for _, group := range slices.Backward(slices.Sorted(maps.Keys(data.groups))) {
 		f, err := fitSamples(data.groups[group], c.factors())
+		// A command that is always alike, such as a script, has a flat price.
+		if err == nil && f.flat && !data.fromGateway {
+			err = errors.New("too little data: rows, bytes and latency are the same in every sample; measure requests of different sizes")
+		}
 		if err != nil && c.By != "" {
 			return fmt.Errorf("%s %q: %w", c.By, group, err)
 		}
 		if err != nil {
 			return err
+		}
+		if data.fromGateway {
+			f.raiseBase(leastTime / c.Unit)
 		}
 		r.rule(c.By, group, f)
 	}

@@ -34,6 +34,8 @@ type fit struct {
 	margins [len(terms)]float64
 	// collinear names the factors that the samples say nothing about.
 	collinear []string
+	// flat means that this leaves only the base.
+	flat bool
 }
 
 // fitSamples runs non-negative least squares, reweighted. Costs span orders of
@@ -70,9 +72,7 @@ func fitSamples(samples []sample, factors [numFactors]factor) (*fit, error) {
 			f.collinear = append(f.collinear, factor.name)
 		}
 	}
-	if len(f.collinear) > 0 && allowed == 1 {
-		return nil, errors.New("too little data: rows, bytes and latency are the same in every sample; measure requests of different sizes")
-	}
+	f.flat = len(f.collinear) > 0 && allowed == 1
 
 	var s solution
 	noise := slices.Repeat([]float64{math.Inf(1)}, n)
@@ -127,6 +127,19 @@ func (f *fit) setWeights(s solution, x *mat.Dense, y, sampleWeights []float64) {
 			f.weights[i] = weight
 			f.margins[i] = z95 * math.Sqrt(s.variances[i]*squares/float64(len(y)-len(terms)))
 		}
+	}
+}
+
+// raiseBase makes sure that the base is not below least.
+func (f *fit) raiseBase(least float64) {
+	added := least - f.weights[0]
+	if added <= 0 {
+		return
+	}
+	f.weights[0] = least
+	f.margins[0] = 0
+	for i := range f.predicted {
+		f.predicted[i] += added
 	}
 }
 

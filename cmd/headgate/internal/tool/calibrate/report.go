@@ -42,7 +42,7 @@ func (r *report) rule(attribute, value string, f *fit) {
 	for i, term := range terms {
 		fmt.Fprintf(r, "  %s%s: %s", marker, term, significant(f.weights[i]))
 		marker = "  "
-		if f.weights[i] > 0 {
+		if f.margins[i] > 0 {
 			fmt.Fprintf(r, " # ±%.1f%%", 100*f.margins[i]/f.weights[i])
 		}
 		r.WriteString("\n")

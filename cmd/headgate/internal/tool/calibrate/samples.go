@@ -23,6 +23,8 @@ type dataset struct {
 	notes []string
 	// costUnit is that of the first file, in which all costs are counted.
 	costUnit *string
+	// fromGateway means that a file was the key-value gateway's access log.
+	fromGateway bool
 }
 
 var (
@@ -31,6 +33,14 @@ var (
 )
 
 func (d *dataset) add(t *table, c *Command) error {
+	if t.isAccessLog() {
+		note, err := t.keepTimedCommands()
+		if err != nil {
+			return err
+		}
+		d.notes = append(d.notes, note)
+		d.fromGateway = true
+	}
 	r, err := newSampleReader(t, c)
 	if err != nil {
 		return err

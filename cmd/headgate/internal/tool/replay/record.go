@@ -26,6 +26,7 @@ func appendRecord(b []byte, r *accesslog.Request) []byte {
 	}
 	b = appendBool(b, r.Logged.Refunded)
 	b = appendBool(b, r.Logged.Preflight)
+	b = binary.AppendUvarint(b, uint64(r.Logged.Backend))
 	for _, rule := range r.Logged.Rules {
 		b = appendText(b, rule.Scope)
 		b = appendText(b, rule.Fingerprint)
@@ -137,6 +138,7 @@ func (r *request) unpack(record []byte) {
 	}
 	r.logged.Refunded = number() != 0
 	r.logged.Preflight = number() != 0
+	r.logged.Backend = time.Duration(number())
 	for at < len(record) {
 		r.logged.Rules = append(r.logged.Rules, accesslog.Rule{
 			Scope: next(), Fingerprint: next(), Rate: next(),

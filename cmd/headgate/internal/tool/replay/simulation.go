@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -150,7 +151,7 @@ func (r *simulation) denied(d headgate.Denial) {
 }
 
 func (r *simulation) usage(q *request, delay time.Duration) headgate.Usage {
-	u := headgate.Usage{Status: q.status, Bytes: q.bytes, Latency: q.duration}
+	u := headgate.Usage{Status: q.status, Bytes: q.bytes, Latency: cmp.Or(q.logged.Backend, q.duration)}
 	if delay > 0 {
 		u.Latency = max(u.Latency, 1) // given none, the Gate would measure the delay
 	}

@@ -35,6 +35,7 @@ const (
 	colDecision
 	colRules
 	colDelay
+	colBackend
 	colPreflight
 	colUnsettled
 	fixedColumns
@@ -66,6 +67,7 @@ var usualNames = [fixedColumns]string{
 	colDecision:    "decision",
 	colRules:       "rules",
 	colDelay:       "waits_ms.delay",
+	colBackend:     "backend_ms",
 	colPreflight:   "preflight",
 	colUnsettled:   "unsettled",
 }

@@ -2,6 +2,7 @@ package accesslog
 
 import (
 	"errors"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -15,6 +16,8 @@ type Logged struct {
 	Refunded bool
 	// Preflight is as in headgate.Request, and Unsettled means that the request's end is unknown.
 	Preflight, Unsettled bool
+	// Backend is the backend's own time, or zero if the line has none.
+	Backend time.Duration
 }
 
 // Rule is a limit that matched a request, as in observe.Limit.
@@ -52,5 +55,9 @@ func (p *Parser) readLogged() (*Logged, error) {
 	p.logged.Refunded = s[colDecision] == observe.Shed || s[colDecision] == observe.Canceled
 	p.logged.Preflight = s[colPreflight] == "true"
 	p.logged.Unsettled = s[colUnsettled] == "true"
+	p.logged.Backend = 0
+	if ms := amount(s[colBackend]); ms >= 0 {
+		p.logged.Backend = max(time.Duration(min(ms*float64(time.Millisecond), float64(maxDuration))), time.Nanosecond)
+	}
 	return &p.logged, nil
 }
