@@ -28,9 +28,9 @@ const misplacedCaptions = `() => {
 }`
 
 func TestTheDemoCaptionsEachIncidentAndEndsInAPageToStudy(t *testing.T) {
-	duration := "18s"
+	duration := "22s"
 	if os.Getenv("SCREENSHOTS") != "" {
-		duration = "54s" // This is how the README's picture is made.
+		duration = "55s" // This is how the README's picture is made.
 	}
 	address := net.JoinHostPort("127.0.0.1", strconv.Itoa(redistest.Port(t)))
 	page := newDashboard(t, "http://"+address)
@@ -45,7 +45,7 @@ func TestTheDemoCaptionsEachIncidentAndEndsInAPageToStudy(t *testing.T) {
 	page.MustNavigate("http://" + address).MustWaitLoad()
 
 	// A caption is most easily misplaced when its incident has just begun.
-	for _, caption := range []string{"A noisy caller", "Expensive scans", "An overload", "A hot key"} {
+	for _, caption := range []string{"A noisy caller", "Expensive scans", "An overload", "A hot key", "A batch job on Redis"} {
 		page.shows("#traffic .mark", caption)
 		page.onEachScreen(func() string { return page.MustEval(misplacedCaptions).Str() })
 	}

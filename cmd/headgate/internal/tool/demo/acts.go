@@ -19,6 +19,9 @@ var (
 	checkouts = stream{perSecond: 15, method: http.MethodPost, path: "/checkout", caller: "customer", callers: 20}
 )
 
+// cartReads go on beside trouble in the key-value store.
+var cartReads = stream{perSecond: 100, command: []string{"GET", "cart:7"}, caller: "shop"}
+
 // An act adds one kind of trouble. Its description says what is sent and what the
 // policy says; what happened is printed from the results.
 type act struct {
@@ -52,11 +55,18 @@ var acts = []act{
 			"Once it is hot, its readers share one answer for a second at a time.",
 		traffic: stream{perSecond: 3 * capacity, method: http.MethodGet, path: hotPath, caller: "visitor", callers: 2000},
 	},
+	{
+		title: "A batch job on Redis", who: "the batch job",
+		description: "A batch job sends %d HGETALLs a second, twice what the store can run.\n" +
+			"It goes through the key-value gateway, which times each command in the store.\n" +
+			"The limit store-time gives each user 200 ms a second, so the shop's GETs still get through.",
+		traffic: stream{perSecond: int(2 * time.Second / hashTime), command: []string{"HGETALL", "orders"}, caller: "batch-job"},
+	},
 }
 
 // playActs plays the acts in about d. Each takes two parts of the time, and the
 // calm before them, in which the shedder learns the backend, takes one.
-func playActs(ctx context.Context, out io.Writer, marks chan<- string, c *clients, b *backend, d time.Duration) {
+func playActs(ctx context.Context, out io.Writer, marks chan<- string, c *clients, b *backend, kv *store, d time.Duration) {
 	part := d / time.Duration(2*len(acts)+1)
 	report := func(who string, t *results) { fmt.Fprintf(out, "  %-16s%s\n", who, t) }
 
@@ -71,7 +81,12 @@ func playActs(ctx context.Context, out io.Writer, marks chan<- string, c *client
 	for i, a := range acts {
 		fmt.Fprintf(out, "\nAct %d of %d: %s\n%s\n", i+1, len(acts), a.title, fmt.Sprintf(a.description, a.traffic.perSecond))
 		marks <- a.title
-		seen := c.play(ctx, 2*part, a.traffic, customers, checkouts)
+		streams := []stream{a.traffic, customers, checkouts}
+		if a.traffic.command != nil {
+			streams = append(streams, cartReads)
+		}
+		began := time.Now()
+		seen := c.play(ctx, 2*part, streams...)
 		if ctx.Err() != nil {
 			return
 		}
@@ -79,8 +94,13 @@ func playActs(ctx context.Context, out io.Writer, marks chan<- string, c *client
 		if reads := b.listingReads.Swap(0); reads > 0 {
 			fmt.Fprintf(out, "  %-16s%5d reads of the listing\n", "the backend", reads)
 		}
+		if a.traffic.command != nil {
+			fmt.Fprintf(out, "  %-16s%5d%% busy\n", "the store", 100*kv.busy.Swap(0)/int64(time.Since(began)))
+			report("the shop's GETs", seen[3])
+		}
 		report("customers", seen[1])
 		report("checkouts", seen[2])
 	}
-	fmt.Fprintln(out, "\nThe end. An open dashboard keeps these results.\nTo protect your own service: headgate serve --policy policy.yaml --upstream URL")
+	fmt.Fprintln(out, "\nThe end. An open dashboard keeps these results.\nTo protect your own service: headgate serve --policy policy.yaml --upstream URL\n"+
+		"To protect your own Redis:   headgate serve --policy policy.yaml --kv-upstream URL")
 }

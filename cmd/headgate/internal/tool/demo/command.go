@@ -1,9 +1,9 @@
 // Package demo is `headgate demo`: a real node in front of a built-in backend,
 // with traffic that shows the kinds of trouble that Headgate is for.
 //
-// command.go starts the node, backend.go is the service, acts.go the script, and
-// traffic.go the clients. The numbers that it prints are measured as it plays,
-// so they differ from run to run.
+// command.go starts the node, backend.go is the service, store.go stands for Redis,
+// acts.go is the script, and traffic.go and storeclient.go are the clients. The numbers
+// that it prints are measured as it plays, so they differ from run to run.
 package demo
 
 import (
@@ -29,7 +29,7 @@ var policyText []byte
 const (
 	anyPort = "127.0.0.1:0"
 	// minDuration gives each act about a second, which its limit needs to act.
-	minDuration = 4 * time.Second
+	minDuration = 5 * time.Second
 	// maxDuration bounds the latencies that the results keep.
 	maxDuration = time.Hour
 	// lingerTime lets the node take its last sample, and an open dashboard fetch it.
@@ -38,7 +38,7 @@ const (
 
 // Command holds the flags.
 type Command struct {
-	Duration    time.Duration `default:"54s" help:"How long the demo plays."`
+	Duration    time.Duration `default:"55s" help:"How long the demo plays."`
 	Listen      string        `default:"127.0.0.1:8080" help:"Address of the proxy. If it is taken, a free port is used."`
 	AdminListen string        `default:"127.0.0.1:9090" help:"Address of the dashboard. If it is taken, a free port is used."`
 }
@@ -67,6 +67,13 @@ func (c *Command) Run(ctx context.Context, k *kong.Context) error {
 	b := newBackend()
 	n.ServeUntilClose(upstream, n.NewHTTPServer(b, node.HTTPOptions{ClientTimeout: clientTimeout}))
 
+	storeListener, err := net.Listen("tcp", anyPort)
+	if err != nil {
+		return err
+	}
+	kv := new(store)
+	n.Go(func(ctx context.Context) { kv.serve(ctx, storeListener) })
+
 	marks := make(chan string, len(acts))
 	// The settings are spelled out so that no HEADGATE_ variable can join the
 	// demo to a real fleet.
@@ -74,6 +81,10 @@ func (c *Command) Run(ctx context.Context, k *kong.Context) error {
 		Policy: policyPath, Upstream: []string{"http://" + upstream.Addr().String()},
 		Listen: orFreePort(c.Listen), AdminListen: orFreePort(c.AdminListen), APIListen: "off", GRPCListen: "off",
 		UpstreamTimeout: clientTimeout, UpstreamMaxAge: time.Minute, ClientTimeout: clientTimeout,
+		KV: server.KVFlags{
+			Upstream: "redis://" + storeListener.Addr().String(), Listen: anyPort, Timeout: clientTimeout,
+			MaxClients: 2 * maxInFlight, MaxClientBytes: 1 << 20, MaxTotalBytes: 64 << 20,
+		},
 		Node:  node.Flags{MinNodes: 1, MaxKeys: 100_000, StateDir: "off"},
 		Admin: admin.Flags{Marks: marks},
 	}, nil)
@@ -82,6 +93,7 @@ func (c *Command) Run(ctx context.Context, k *kong.Context) error {
 	}
 
 	fmt.Fprintf(k.Stdout, "Headgate is protecting a small backend: %d workers, %v a request, %d requests a second at most.\n", workers, workTime, capacity)
+	fmt.Fprintln(k.Stdout, "It also protects a built-in stand-in for Redis, which runs one command at a time.")
 	fmt.Fprintf(k.Stdout, "The demo takes %v. Its results are measured as it plays.\n\n", c.Duration)
 	fmt.Fprintf(k.Stdout, "  Dashboard  %s   <- open this now\n  Proxy      %s\n  Policy     %s\n", s.AdminURL, s.ProxyURL, policyPath)
 
@@ -91,9 +103,9 @@ func (c *Command) Run(ctx context.Context, k *kong.Context) error {
 	played, finish := context.WithCancel(context.Background())
 	go func() {
 		defer finish()
-		clients := newClients(s.ProxyURL)
-		defer clients.http.CloseIdleConnections()
-		playActs(playing, k.Stdout, marks, clients, b, c.Duration)
+		clients := newClients(s.ProxyURL, s.KVAddr)
+		defer clients.close()
+		playActs(playing, k.Stdout, marks, clients, b, kv, c.Duration)
 		close(marks)
 		select {
 		case <-playing.Done():

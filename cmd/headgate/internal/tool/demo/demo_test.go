@@ -30,7 +30,7 @@ func play(ctx context.Context, t *testing.T, args ...string) string {
 	return output.String()
 }
 
-func TestTheDemoPlaysFourActsBesideATakenPortAndEnds(t *testing.T) {
+func TestTheDemoPlaysFiveActsBesideATakenPortAndEnds(t *testing.T) {
 	taken, err := net.Listen("tcp", anyPort)
 	if err != nil {
 		t.Fatal(err)
@@ -41,7 +41,7 @@ func TestTheDemoPlaysFourActsBesideATakenPortAndEnds(t *testing.T) {
 	defer stop()
 	history := make(chan string, 1)
 	go func() { history <- lastHistory(ctx, dashboard) }()
-	output := play(ctx, t, "--duration=9s", "--listen", taken.Addr().String(), "--admin-listen", dashboard)
+	output := play(ctx, t, "--duration=11s", "--listen", taken.Addr().String(), "--admin-listen", dashboard)
 	stop()
 	t.Log(output)
 
@@ -63,6 +63,12 @@ func TestTheDemoPlaysFourActsBesideATakenPortAndEnds(t *testing.T) {
 	figure(`recommendations .* (\d+) shed`)
 	if served, fetched := figure(`the listing .* (\d+) served`), figure(`the backend +(\d+) reads`); fetched >= served {
 		t.Errorf("%d reads of the listing reached the backend, for %d served", fetched, served)
+	}
+	if figure(`the batch job .* (\d+) limited with THROTTLED`) < figure(`the batch job .* (\d+) served`) || figure(`the store +(\d+)% busy`) > 75 {
+		t.Error("the batch job was not held back")
+	}
+	if sent := figure(`the shop's GETs +(\d+) sent`); sent == 0 || figure(`the shop's GETs .* (\d+) served`) != sent {
+		t.Error("not all of the shop's GETs were served")
 	}
 	if regexp.MustCompile(`(customers|checkouts) .* limited`).MatchString(output) || !strings.Contains(output, "The end.") {
 		t.Error("the bystanders were limited, or the demo did not finish")

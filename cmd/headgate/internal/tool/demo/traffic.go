@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"slices"
 	"sync"
@@ -23,62 +24,85 @@ const (
 type stream struct {
 	perSecond    int
 	method, path string
-	// The API key is caller, with a number if there are several callers.
+	// command, if set, goes to the key-value gateway instead.
+	command []string
+	// The API key or the store's user is caller, with a number if there are several callers.
 	caller  string
 	callers int
 }
 
+// An outcome is what became of one request.
+type outcome int
+
+const (
+	served outcome = iota
+	limited
+	shed
+	failed
+	outcomes
+)
+
+// These describe each outcome but served, as clients see it.
+var (
+	httpLabels  = [outcomes]string{limited: "limited with 429", shed: "shed with 503", failed: "failed"}
+	storeLabels = [outcomes]string{limited: "limited with THROTTLED", shed: "shed with OVERLOADED", failed: "failed"}
+)
+
 // results are what a stream's clients saw.
 type results struct {
-	mu                          sync.Mutex
-	sent, served, limited, shed int
-	latencies                   []time.Duration // of those served
+	labels [outcomes]string
+
+	mu        sync.Mutex
+	sent      int
+	counts    [outcomes]int
+	latencies []time.Duration // of those served
 }
 
-func (t *results) add(status int, latency time.Duration) {
+func (t *results) add(o outcome, latency time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.sent++
-	switch status {
-	case http.StatusOK:
-		t.served++
+	t.counts[o]++
+	if o == served {
 		t.latencies = append(t.latencies, latency)
-	case http.StatusTooManyRequests:
-		t.limited++
-	case http.StatusServiceUnavailable:
-		t.shed++
 	}
 }
 
 // String accounts for every request sent.
 func (t *results) String() string {
-	text := fmt.Sprintf("%5d sent, %5d served", t.sent, t.served)
-	if t.served > 0 {
+	text := fmt.Sprintf("%5d sent, %5d served", t.sent, t.counts[served])
+	if len(t.latencies) > 0 {
 		slices.Sort(t.latencies)
-		text += fmt.Sprintf(" (p95 %d ms)", t.latencies[t.served*95/100].Milliseconds())
+		text += fmt.Sprintf(" (p95 %d ms)", t.latencies[len(t.latencies)*95/100].Milliseconds())
 	}
-	if t.limited > 0 {
-		text += fmt.Sprintf(", %d limited with 429", t.limited)
-	}
-	if t.shed > 0 {
-		text += fmt.Sprintf(", %d shed with 503", t.shed)
-	}
-	if failed := t.sent - t.served - t.limited - t.shed; failed > 0 {
-		text += fmt.Sprintf(", %d failed", failed)
+	for o := limited; o < outcomes; o++ {
+		if t.counts[o] > 0 {
+			text += fmt.Sprintf(", %d %s", t.counts[o], t.labels[o])
+		}
 	}
 	return text
 }
 
-// clients send streams to the proxy.
+// clients send streams to the proxy and to the key-value gateway.
 type clients struct {
 	proxy    string
 	http     *http.Client
+	store    *storeClients
 	inFlight chan struct{}
 }
 
-func newClients(proxy string) *clients {
-	transport := &http.Transport{MaxIdleConnsPerHost: maxInFlight}
-	return &clients{proxy, &http.Client{Transport: transport, Timeout: clientTimeout}, make(chan struct{}, maxInFlight)}
+func newClients(proxy, gateway string) *clients {
+	return &clients{
+		proxy:    proxy,
+		http:     &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: maxInFlight}, Timeout: clientTimeout},
+		store:    &storeClients{gateway: gateway, idle: map[string][]net.Conn{}},
+		inFlight: make(chan struct{}, maxInFlight),
+	}
+}
+
+func (c *clients) close() {
+	c.http.CloseIdleConnections()
+	c.store.close()
 }
 
 // play sends the streams together for d, and waits for the last answer.
@@ -87,14 +111,19 @@ func (c *clients) play(ctx context.Context, d time.Duration, streams ...stream) 
 	end := time.Now().Add(d)
 	var all sync.WaitGroup
 	for i, s := range streams {
-		perStream[i] = &results{}
+		send := c.send
+		perStream[i] = &results{labels: httpLabels}
+		if s.command != nil {
+			send = c.store.send
+			perStream[i].labels = storeLabels
+		}
 		all.Go(func() {
 			for next := time.Now(); next.Before(end) && time.Now().Before(end) && ctx.Err() == nil; {
 				c.inFlight <- struct{}{}
 				all.Go(func() {
 					start := time.Now()
-					status := c.send(ctx, s)
-					perStream[i].add(status, time.Since(start))
+					o := send(ctx, s)
+					perStream[i].add(o, time.Since(start))
 					<-c.inFlight
 				})
 				next = next.Add(time.Duration(rand.ExpFloat64() * float64(time.Second) / float64(s.perSecond)))
@@ -106,11 +135,11 @@ func (c *clients) play(ctx context.Context, d time.Duration, streams ...stream) 
 	return perStream
 }
 
-// send returns the answer's status, or zero if there was none.
-func (c *clients) send(ctx context.Context, s stream) int {
+// send makes one of a stream's HTTP requests.
+func (c *clients) send(ctx context.Context, s stream) outcome {
 	request, err := http.NewRequestWithContext(ctx, s.method, c.proxy+s.path, nil)
 	if err != nil {
-		return 0
+		return failed
 	}
 	key := s.caller
 	if s.callers > 1 {
@@ -119,11 +148,19 @@ func (c *clients) send(ctx context.Context, s stream) int {
 	request.Header.Set("X-Api-Key", key)
 	response, err := c.http.Do(request)
 	if err != nil {
-		return 0
+		return failed
 	}
 	defer response.Body.Close()
 	if _, err := io.Copy(io.Discard, response.Body); err != nil {
-		return 0
+		return failed
 	}
-	return response.StatusCode
+	switch response.StatusCode {
+	case http.StatusOK:
+		return served
+	case http.StatusTooManyRequests:
+		return limited
+	case http.StatusServiceUnavailable:
+		return shed
+	}
+	return failed
 }
