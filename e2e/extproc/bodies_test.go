@@ -8,7 +8,10 @@ import (
 	"sync/atomic"
 	"testing"
 
+	extprocpb "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
+
 	"github.com/headgate-go/headgate/e2e/envoysim"
+	"github.com/headgate-go/headgate/internal/testkit/nodetest"
 )
 
 const loginsByEmail = "limits: [{name: logins, match: {path: /login}, key: body.email, rate: 1/hour}]"
@@ -127,7 +130,7 @@ limits:
 			t.Fatalf("request %d: %+v", i+1, got)
 		}
 	}
-	if whole.Load() > 12 { // Now and then one is let through, to see whether bodies come by now.
+	if whole.Load() != 11 {
 		t.Errorf("%d reached the backend", whole.Load())
 	}
 	s.awaitMetric(`headgate_limit_not_enforced{cause="body_not_sent",limit="exports"}`, 1)
@@ -156,5 +159,42 @@ func TestAGRPCStreamIsNotBufferedAndCannotCarryJSON(t *testing.T) {
 		if got != want || err != nil {
 			t.Errorf("%q: %d, %v", first, got, err)
 		}
+	}
+}
+
+// login returns the status of the immediate response to a login with its body, or 0.
+func login(t *testing.T, client extprocpb.ExternalProcessorClient) int {
+	t.Helper()
+	_, status, err := play(t.Context(), client, requestHeaders("POST", "/login"), requestBody(`{"email": "ann"}`, true))
+	must(t, err)
+	return status
+}
+
+func TestEnvoysOwnReplyToAGRPCCallDoesNotTurnBodyRulesOff(t *testing.T) {
+	t.Parallel()
+	client := dial(t, nodetest.Start(t, loginsByEmail))
+	_, _, err := play(t.Context(), client, requestHeaders("POST", "/login", "content-type", "application/grpc", "content-length", "9"),
+		responseHeaders("200", "content-type", "application/grpc", "grpc-status", "2", "grpc-message", "stream timeout"))
+	must(t, err)
+	if first, second := login(t, client), login(t, client); first != 0 || second != 429 {
+		t.Errorf("got %d and %d", first, second)
+	}
+}
+
+func TestRequestsAreDecidedByTheirHeadersOnlyUntilBodiesCome(t *testing.T) {
+	t.Parallel()
+	client := dial(t, nodetest.Start(t, `
+limits:
+  - {name: logins, key: body.email, rate: 1/hour}
+  - {name: closed, match: {path: /closed}, rate: 0/s}`))
+	// Envoy Gateway suppresses the header that marks a response as the backend's.
+	_, _, err := play(t.Context(), client, requestHeaders("POST", "/login"), responseHeaders("401"))
+	must(t, err)
+	if _, got, err := play(t.Context(), client, requestHeaders("POST", "/closed")); got != 429 {
+		t.Errorf("while no bodies come: %d, %v", got, err)
+	}
+	login(t, client)
+	if first, second := login(t, client), login(t, client); first != 0 || second != 429 {
+		t.Errorf("once a body has come: %d and %d", first, second)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/grpc/peer"
 )
@@ -15,9 +14,7 @@ const (
 	// inARow is how often a symptom must repeat to be blamed on the filter's
 	// configuration. A client that leaves can cause one of them.
 	inARow = 10
-	// retryBodiesAfter is how long an Envoy that sent no body is not asked for another.
-	retryBodiesAfter = 10 * time.Second
-	// maxEnvoys bounds how many of those are remembered.
+	// maxEnvoys bounds how many Envoys that send no bodies are remembered.
 	maxEnvoys = 4096
 )
 
@@ -31,8 +28,8 @@ type filterEvidence struct {
 	warned                       struct{ observing, address, body, end, waits, requests sync.Once }
 
 	mu sync.Mutex
-	// withoutBodies holds, by address, when an Envoy last forwarded a body that was asked for.
-	withoutBodies map[string]time.Time
+	// withoutBodies holds the address of each Envoy that did not send the last body that it was asked for.
+	withoutBodies map[string]bool
 }
 
 func (f *filterEvidence) warn(once *sync.Once, problem, fix string) {
@@ -95,19 +92,23 @@ func (f *filterEvidence) noteBodyMissing(stream context.Context) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.withoutBodies == nil || len(f.withoutBodies) >= maxEnvoys {
-		f.withoutBodies = map[string]time.Time{}
+		f.withoutBodies = map[string]bool{}
 	}
-	f.withoutBodies[envoyHost(stream)] = time.Now()
+	f.withoutBodies[envoyHost(stream)] = true
 }
 
-// ignoresOverrides reports whether the Envoy of stream has lately done that.
+// noteBodySent undoes noteBodyMissing.
+func (f *filterEvidence) noteBodySent(stream context.Context) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.withoutBodies, envoyHost(stream))
+}
+
+// ignoresOverrides reports whether a body from the Envoy of stream is not worth waiting for.
 func (f *filterEvidence) ignoresOverrides(stream context.Context) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if len(f.withoutBodies) == 0 {
-		return false
-	}
-	return time.Since(f.withoutBodies[envoyHost(stream)]) < retryBodiesAfter
+	return len(f.withoutBodies) > 0 && f.withoutBodies[envoyHost(stream)]
 }
 
 // envoyAddress returns the other end of a stream's connection.

@@ -29,6 +29,8 @@ type inspection struct {
 	// mustBeFramed is for a gRPC or Connect stream, which is not read. Otherwise its
 	// content type would carry JSON past every rule.
 	mustBeFramed bool
+	// unawaited means that the body was asked for, but not waited for, as this Envoy has sent none lately.
+	unawaited bool
 }
 
 // awaitBody reports whether admission must wait for the request's body, and if so asks for it.
@@ -53,6 +55,8 @@ func (c *call) awaitBody() bool {
 		}
 	case c.configured.GetRequestBodyMode() == noBody && p.filter.ignoresOverrides(c.stream.Context()):
 		p.gate.SawBody(request, false)
+		in.unawaited = true
+		r.asked = buffered
 	default:
 		c.stage = awaitingBody
 		r.asked = buffered
@@ -190,8 +194,7 @@ func (c *call) admitLate(status int, response header.Map) bool {
 	if came && r.upload.withheld == nil {
 		c.read(r.inspection.collected, false) // The backend has acted on this much.
 	}
-	// An old Envoy also shows us its own replies, such as a 413, which any client can cause.
-	if fromBackend := status < http.StatusBadRequest || header.Has(response, "X-Envoy-Upstream-Service-Time"); fromBackend && !came {
+	if !came && !mayBeEnvoys(status, response) {
 		c.processor.filter.noteBodyMissing(c.stream.Context())
 	}
 	if !c.admitAfterBody(came) {
@@ -199,6 +202,19 @@ func (c *call) admitLate(status int, response header.Map) bool {
 	}
 	c.x.Meter.Yield() // The shedder would take the time from now for the backend's.
 	return true
+}
+
+// mayBeEnvoys reports whether a response could be one with which Envoy gives up on a body
+// that it is buffering. Any client can cause those. To a gRPC call, they have the status 200.
+func mayBeEnvoys(status int, response header.Map) bool {
+	if header.Has(response, "X-Envoy-Upstream-Service-Time") {
+		return false
+	}
+	switch status {
+	case http.StatusBadRequest, http.StatusRequestTimeout, http.StatusRequestEntityTooLarge, http.StatusRequestHeaderFieldsTooLarge:
+		return true
+	}
+	return status >= http.StatusInternalServerError || header.Has(response, "Grpc-Status")
 }
 
 func (c *call) admitAfterBody(came bool) bool {

@@ -65,6 +65,9 @@ func (c *call) onRequestBody(chunk *message) {
 	isFirst := r.upload.seen == 0
 	r.upload.seen += int64(len(chunk.body))
 	isLast := chunk.endOfStream || r.upload.seen == r.length
+	if isFirst && r.inspection.unawaited {
+		c.processor.filter.noteBodySent(c.stream.Context())
+	}
 	switch {
 	case c.stage == awaitingBody:
 		c.collect(chunk, isFirst, isLast)
