@@ -38,7 +38,8 @@ type Config struct {
 	Filter *filterpb.ExternalProcessor
 	// Processor is a host and port, and Upstream a URL.
 	Processor, Upstream string
-	// Old is an Envoy from before raw_value and protocol_config, whose filter sees its local replies.
+	// Old is an Envoy from before raw_value and protocol_config, whose filter sees its local
+	// replies, and puts attributes beside the headers.
 	Old bool
 	// BufferLimit bounds a buffered body. It is 1 MiB if zero.
 	BufferLimit int64

@@ -231,7 +231,12 @@ func (f *filter) headers(s *side, h http.Header, isWhole bool, pseudo ...string)
 func (f *filter) introduce(m *message) {
 	if slices.Contains(f.Filter.RequestAttributes, "source.address") {
 		source := &structpb.Struct{Fields: map[string]*structpb.Value{"source.address": structpb.NewStringValue(f.source)}}
-		m.Attributes = map[string]*structpb.Struct{"envoy.filters.http.ext_proc": source}
+		attributes := map[string]*structpb.Struct{"envoy.filters.http.ext_proc": source}
+		if f.Old {
+			m.GetRequestHeaders().Attributes = attributes //nolint:staticcheck // That is where it had them.
+		} else {
+			m.Attributes = attributes
+		}
 	}
 	if configured := f.Filter.ProcessingMode; !f.Old && !f.Filter.ObservabilityMode {
 		m.ProtocolConfig = &extprocpb.ProtocolConfiguration{RequestBodyMode: configured.GetRequestBodyMode(), ResponseBodyMode: configured.GetResponseBodyMode()}

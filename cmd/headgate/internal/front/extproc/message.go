@@ -55,8 +55,11 @@ func (m *message) UnmarshalWire(encoded []byte) error {
 	for number, value := range m.walk(encoded) {
 		switch number {
 		case requestHeaders, responseHeaders, requestTrailers, responseTrailers:
-			const headers, endOfStream = 1, 3
+			const headers, oldAttributes, endOfStream = 1, 2, 3
 			m.part = number
+			if number == requestHeaders { // Envoy's first attributes came here.
+				m.readAttributes(m.find(m.find(value, oldAttributes), mapValue))
+			}
 			m.readFields(m.find(value, headers))
 			m.endOfStream = number <= responseHeaders && toNumber(m.find(value, endOfStream)) != 0
 		case requestBody, responseBody:

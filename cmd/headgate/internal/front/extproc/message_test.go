@@ -29,6 +29,7 @@ func FuzzMessage(f *testing.F) {
 		`response_headers {headers {headers {key: ":status" value: "200"} headers {key: "ETag" value: "1"}}} observability_mode: true`,
 		`request_body {body: "text" end_of_stream: true}`,
 		`response_body {body: "text"} protocol_config {}`,
+		`request_headers {attributes {key: "a" value {fields {key: "source.address" value {string_value: "[::1]:1"}}}}}`,
 		`request_trailers {}`,
 		`response_trailers {trailers {headers {key: "grpc-status" raw_value: "` + strings.Repeat("0", 3000) + `"}}}`,
 	} {
@@ -63,8 +64,10 @@ func agrees(got *message, want *extprocpb.ProcessingRequest) bool {
 	if part := reflected.WhichOneof(reflected.Descriptor().Oneofs().ByName("request")); part != nil && part.Number() != got.part {
 		return false
 	}
-	for _, attributes := range want.Attributes {
-		if len(want.Attributes) == 1 && got.source != attributes.GetFields()["source.address"].GetStringValue() {
+	old := want.GetRequestHeaders().GetAttributes() //nolint:staticcheck // Old Envoys send it.
+	all := slices.AppendSeq(slices.Collect(maps.Values(want.Attributes)), maps.Values(old))
+	for _, attributes := range all {
+		if len(all) == 1 && got.source != attributes.GetFields()["source.address"].GetStringValue() {
 			return false
 		}
 	}
