@@ -72,7 +72,14 @@ func TestWithoutEnvoysAttributeOnlyATrustedEnvoyNamesTheClient(t *testing.T) {
 	s.awaitMetric(`headgate_limit_not_enforced{cause="key_missing",limit="address"}`, 1)
 	s.WaitLog("add source.address")
 
-	startSite(t, withoutAttribute, "trusted_proxies: 127.0.0.1\n"+limit, nil).expect("/", 200, 429)
+	s = startSite(t, withoutAttribute, "trusted_proxies: 127.0.0.1\n"+limit, nil)
+	client := dial(t, s.Node)
+	for range 2 { // Without use_remote_address, Envoy adds no X-Forwarded-For.
+		if _, got, err := play(t.Context(), client, requestHeaders("GET", "/")); got != 0 || err != nil {
+			t.Errorf("a client that Envoy does not name: %d, %v", got, err)
+		}
+	}
+	s.expect("/", 200, 429)
 }
 
 func TestAWaitGetsMoreTimeAndEndsBeforeEnvoyGivesUp(t *testing.T) {

@@ -77,14 +77,15 @@ func (c *call) describe(m *message) bool {
 }
 
 // peer returns the other end of the client's connection, from which the rules go on
-// as they do in the proxy. Only Envoy's attribute can say it. Without that, Envoy itself is the
-// peer if it is a trusted proxy. Otherwise there is none, as all clients would share Envoy's address.
+// as they do in the proxy. Only Envoy's attribute can say it. Without that, Envoy itself is the peer
+// if it is a trusted proxy and names a client. Otherwise there is none, as all clients would share Envoy's address.
 func (c *call) peer(rules *httprules.Rules, source string, h header.Map) string {
 	if source != "" {
 		dropEnvoysHop(h, source)
 		return source
 	}
-	if envoy := envoyAddress(c.stream.Context()); rules.Trusts(envoy) {
+	namesClient := header.Has(h, "X-Forwarded-For") || header.Has(h, rules.ClientIPHeader())
+	if envoy := envoyAddress(c.stream.Context()); namesClient && rules.Trusts(envoy) {
 		return envoy
 	}
 	c.processor.filter.noteNoAddress()
