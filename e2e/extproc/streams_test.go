@@ -196,3 +196,13 @@ func TestTheProcessorNeedsTheToken(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAnEnvoyThatKeepsHeadersBackIsNamed(t *testing.T) {
+	t.Parallel()
+	n := nodetest.Start(t, "limits: {name: logins, match: {path: /login}, key: header.x-api-key, rate: 1/hour}")
+	m := requestHeaders("GET", "/login")
+	m.GetRequestHeaders().Headers = fields("x-api-key", "k")
+	_, _, err := play(t.Context(), dial(t, n), m)
+	must(t, err)
+	n.WaitLog("forward_rules")
+}

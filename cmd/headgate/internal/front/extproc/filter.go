@@ -25,7 +25,7 @@ type filterEvidence struct {
 	// These are set once any body of a request, or of a response, has come.
 	sendsUploads, sendsResponses atomic.Bool
 	cutOffWaits, missingRequests atomic.Int32
-	warned                       struct{ observing, address, body, end, waits, requests sync.Once }
+	warned                       struct{ observing, address, headers, body, end, waits, requests sync.Once }
 
 	mu sync.Mutex
 	// withoutBodies holds the address of each Envoy that did not send the last body that it was asked for.
@@ -42,6 +42,10 @@ func (f *filterEvidence) noteObserving() {
 
 func (f *filterEvidence) noteNoAddress() {
 	f.warn(&f.warned.address, "Envoy does not say where a request came from, so it has no ip", "add source.address to the filter's request_attributes")
+}
+
+func (f *filterEvidence) noteHeadersWithheld() {
+	f.warn(&f.warned.headers, "Envoy keeps back a request's :method, so rules on it, and on any other header that is kept back, enforce nothing", "remove the filter's forward_rules")
 }
 
 // setOnce spares a flag that all streams read the cost of being written by each.

@@ -31,6 +31,9 @@ func (c *call) onRequestHeaders(m *message) {
 	if c.observing {
 		c.processor.filter.noteObserving()
 	}
+	if m.pseudo.method == "" {
+		c.processor.filter.noteHeadersWithheld()
+	}
 	wellFormed := c.describe(m)
 	switch {
 	case !wellFormed:
