@@ -58,6 +58,9 @@ const (
 	// minPingInterval admits any sensible keepalive. gRPC's default of five
 	// minutes would hang up on an Envoy that has one.
 	minPingInterval = 500 * time.Millisecond
+	// pingAfter is how long a processor's connection may be quiet before it is pinged, and
+	// then how long the answer may take. The streams of an Envoy that has hung hold slots.
+	pingAfter = 10 * time.Second
 )
 
 // Service decides calls. It checks them with Validate.
@@ -100,8 +103,11 @@ func NewServer(service Service, o Options) *Server {
 	s := &Server{health: health.NewServer(), log: cmp.Or(o.Logger, slog.Default()), token: o.Token, maxCalls: int64(o.MaxCalls)}
 	s.healthNames = []string{"", "ratelimit", rlspb.RateLimitService_ServiceDesc.ServiceName} // The second is envoyproxy/ratelimit's.
 	streams := uint32(maxStreams)
+	liveness := keepalive.ServerParameters{MaxConnectionAge: o.MaxConnectionAge, MaxConnectionAgeGrace: o.MaxConnectionAgeGrace}
 	if o.Processor != nil {
 		streams = maxProcessorStreams
+		liveness.Time = pingAfter
+		liveness.Timeout = pingAfter
 	}
 	options := []grpc.ServerOption{
 		grpc.NumStreamWorkers(streamWorkers),
@@ -111,7 +117,7 @@ func NewServer(service Service, o Options) *Server {
 		grpc.MaxRecvMsgSize(max(MaxCallBytes, o.MaxProcessorBytes)),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ConnectionTimeout(handshakeTimeout),
-		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionAge: o.MaxConnectionAge, MaxConnectionAgeGrace: o.MaxConnectionAgeGrace}),
+		grpc.KeepaliveParams(liveness),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: minPingInterval, PermitWithoutStream: true}),
 		grpc.UnaryInterceptor(s.interceptCall),
 		grpc.StreamInterceptor(s.interceptStream),
