@@ -15,16 +15,28 @@ import (
 	"github.com/headgate-go/headgate/internal/testkit/nodetest"
 )
 
-var fronts = map[string]front{
-	"proxy":       nil,
-	"ext_proc":    shipped,
+// otherEnvoys are configured unlike the shipped one.
+var otherEnvoys = map[string]front{
 	"old Envoy":   func(c *envoysim.Config) { c.Old = true },
 	"streamed":    withBodies(filterpb.ProcessingMode_STREAMED, filterpb.ProcessingMode_STREAMED),
 	"full duplex": withBodies(filterpb.ProcessingMode_FULL_DUPLEX_STREAMED, filterpb.ProcessingMode_FULL_DUPLEX_STREAMED),
 }
 
+type behaviourTable map[string]func(*testing.T, front)
+
+func (table behaviourTable) run(t *testing.T, fronts map[string]front) {
+	for name, behaviour := range table {
+		for frontName, f := range fronts {
+			t.Run(name+"/"+frontName, func(t *testing.T) {
+				t.Parallel()
+				behaviour(t, f)
+			})
+		}
+	}
+}
+
 // behaviours hold for every front.
-var behaviours = map[string]func(*testing.T, front){
+var behaviours = behaviourTable{
 	"a denial names its limit and its wait":           denialNamesItsLimit,
 	"a gRPC call is denied in gRPC's terms":           grpcDenial,
 	"a page may read a denial":                        pageReadsDenial,
@@ -53,16 +65,15 @@ var behaviours = map[string]func(*testing.T, front){
 	"waiters are served when their leader has left":   leaderLeaves,
 }
 
-func TestEveryFrontBehavesAlike(t *testing.T) {
+func TestTheProcessorBehavesAsTheProxyDoes(t *testing.T) {
 	t.Parallel()
-	for name, behaviour := range behaviours {
-		for frontName, f := range fronts {
-			t.Run(name+"/"+frontName, func(t *testing.T) {
-				t.Parallel()
-				behaviour(t, f)
-			})
-		}
-	}
+	behaviours.run(t, map[string]front{"proxy": nil, "ext_proc": shipped})
+}
+
+// Under the chaos tag, other Envoys meet every behaviour.
+func TestOtherEnvoysBehaveAlikeWhereTheirMessagesDiffer(t *testing.T) {
+	t.Parallel()
+	behaviourTable{"address": clientAddress, "reports": reports, "body": bodyKey, "stream": modelStream}.run(t, otherEnvoys)
 }
 
 func denialNamesItsLimit(t *testing.T, f front) {
