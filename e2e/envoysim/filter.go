@@ -55,8 +55,14 @@ type side struct {
 
 func (e *envoy) newFilter(ctx context.Context, r *http.Request) *filter {
 	f := &filter{envoy: e, ctx: ctx, source: r.RemoteAddr, mode: e.Filter.ProcessingMode, closed: make(chan struct{})}
-	f.request.replies = make(chan *reply, 1024)
-	f.response = side{isResponse: true, replies: make(chan *reply, 1024)}
+	// A side has one message out at a time, except in full duplex. Large queues would
+	// keep the collector busy under load, which a shedder takes for a slow backend.
+	queue := 4
+	if f.mode.GetRequestBodyMode() == fullDuplex || f.mode.GetResponseBodyMode() == fullDuplex {
+		queue = 1024
+	}
+	f.request.replies = make(chan *reply, queue)
+	f.response = side{isResponse: true, replies: make(chan *reply, queue)}
 	streamCtx, reset := context.WithCancel(context.WithoutCancel(ctx))
 	f.reset = reset
 	f.done = streamCtx.Done()
