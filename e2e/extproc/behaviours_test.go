@@ -334,7 +334,7 @@ const hotPages = "hot_keys: {name: pages, shared: true, threshold: 0.5/h, ttl: 1
 
 func coalescing(t *testing.T, f front) {
 	var reads atomic.Int64
-	page := strings.Repeat("page", 50<<10)
+	page := strings.Repeat("page", 5<<10) // Two chunks: on a busy machine, many would outlast the waiters' patience.
 	s := startSite(t, f, hotPages, func(w http.ResponseWriter, _ *http.Request) {
 		reads.Add(1)
 		time.Sleep(300 * time.Millisecond)

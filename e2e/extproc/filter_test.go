@@ -40,9 +40,8 @@ limits:
 func TestBufferedResponsesAreChargedAndShared(t *testing.T) {
 	t.Parallel()
 	both := withBodies(filterpb.ProcessingMode_BUFFERED, filterpb.ProcessingMode_BUFFERED)
-	for _, behaviour := range []func(*testing.T, front){reports, bytesCharged, cachedAnswers, bodyKey, modelTokens, modelStream} {
-		behaviour(t, both)
-	}
+	table := behaviourTable{"reports": reports, "bytes": bytesCharged, "cache": cachedAnswers, "body": bodyKey, "tokens": modelTokens, "stream": modelStream}
+	table.run(t, map[string]front{"buffered": both})
 }
 
 func TestAnEndThatNeverComesIsAGap(t *testing.T) {

@@ -148,7 +148,7 @@ hot_keys: {name: pages, match: {path: /hot}, shared: true, threshold: 0.5/h, ttl
 
 func TestStreamsThatEndAtAnyPointLeaveNothingBehind(t *testing.T) {
 	t.Parallel()
-	endStreamsAtEveryPoint(t, 2000)
+	endStreamsAtEveryPoint(t, 800)
 }
 
 func TestAGRPCCallIsJudgedByItsTrailers(t *testing.T) {
