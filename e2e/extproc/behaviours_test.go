@@ -12,6 +12,7 @@ import (
 	filterpb "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/ext_proc/v3"
 
 	"github.com/headgate-go/headgate/e2e/envoysim"
+	"github.com/headgate-go/headgate/internal/testkit/callertest"
 	"github.com/headgate-go/headgate/internal/testkit/nodetest"
 )
 
@@ -42,6 +43,7 @@ var behaviours = behaviourTable{
 	"a page may read a denial":                        pageReadsDenial,
 	"attributes are read as they are sent":            attributes,
 	"only trusted proxies name a client":              clientAddress,
+	"tokens and lookups name a caller":                callers,
 	"malformed requests are refused":                  malformed,
 	"max_delay paces a caller":                        pacing,
 	"only failed logins count":                        failedLogins,
@@ -134,6 +136,27 @@ func clientAddress(t *testing.T, f front) {
 		}
 		if a, b, again := from("192.0.2.1"), from("192.0.2.2"), from("198.51.100.9, 192.0.2.1"); a != 200 || b != second || again != 429 {
 			t.Errorf("trusting %s: got %d, %d and %d", trusted, a, b, again)
+		}
+	}
+}
+
+func callers(t *testing.T, f front) {
+	issuer, billing := callertest.NewIssuer(t), callertest.NewBilling(t)
+	billing.Set("first", `{"id": 7}`)
+	billing.Set("second", `{"id": 7}`)
+	s := startSite(t, f, issuer.Section()+"\n"+billing.Section("timeout: 10s")+`
+limits:
+  - {name: users, key: jwt.sub, rate: 1/hour}
+  - {name: customers, key: customer.id, rate: 1/hour}`, nil)
+	for i, step := range []struct{ got, want int }{
+		{s.get("/", "Authorization", "Bearer "+issuer.Token("ann", nil)).status, 200},
+		{s.get("/", "Authorization", "Bearer "+issuer.Token("bob", nil)).status, 200},
+		{s.get("/", "Authorization", "Bearer "+issuer.Token("ann", nil)).status, 429},
+		{s.get("/", "X-Api-Key", "first").status, 200},
+		{s.get("/", "X-Api-Key", "second").status, 429},
+	} {
+		if step.got != step.want {
+			t.Errorf("step %d: got %d, want %d", i+1, step.got, step.want)
 		}
 	}
 }

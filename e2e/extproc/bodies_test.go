@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	filterpb "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/ext_proc/v3"
 	extprocpb "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
 
 	"github.com/headgate-go/headgate/e2e/envoysim"
@@ -196,5 +197,24 @@ limits:
 	login(t, client)
 	if first, second := login(t, client), login(t, client); first != 0 || second != 429 {
 		t.Errorf("once a body has come: %d and %d", first, second)
+	}
+}
+
+func TestAPartlyBufferedBodyIsReadOnlyIfItIsWhole(t *testing.T) {
+	t.Parallel()
+	client := dial(t, nodetest.Start(t, loginsByEmail))
+	headers := requestHeaders("POST", "/login")
+	headers.ProtocolConfig = &extprocpb.ProtocolConfiguration{RequestBodyMode: filterpb.ProcessingMode_BUFFERED_PARTIAL}
+	for i, step := range []struct {
+		body *message
+		want int
+	}{
+		{requestBody(`{"padding": "xxxx`, false), 413},
+		{requestBody(`{"email": "ann"}`, true), 0},
+		{requestBody(`{"email": "ann"}`, true), 429},
+	} {
+		if _, got, err := play(t.Context(), client, headers, step.body); got != step.want || err != nil {
+			t.Errorf("request %d: %d, %v", i+1, got, err)
+		}
 	}
 }
