@@ -102,6 +102,8 @@ func TestBadTokensGiveNoAttributes(t *testing.T) {
 		"signature removed":   parts[0] + "." + parts[1] + ".",
 		"PEM as a secret":     withHMAC(issuer.Key.PEM()),
 		"JWK as a secret":     withHMAC(issuer.Key.JWK()),
+		"longer signature":    good + "A",
+		"a fourth part":       good + ".A",
 		"no token":            "a.b.c",
 	} {
 		for range 2 { // The second answer is from the cache.
@@ -116,13 +118,23 @@ func TestBadTokensGiveNoAttributes(t *testing.T) {
 func TestEverySpellingOfATokenIsItsUser(t *testing.T) {
 	t.Parallel()
 	issuer := callertest.NewIssuer(t)
+	keys := []callertest.Key{issuer.Key, callertest.NewKey("rsa", "RS256")}
+	issuer.Publish(keys...)
 	g, _ := newClockedRig(t, issuer.Section()+perSubject)
-	token := issuer.Token("ann", nil)
-	for i, form := range []string{"Bearer %s", "bearer \t %s", "%s", "Bearer %s==", "Bearer %s more", "JWT %s"} {
-		pass, d := g.Enter(t.Context(), headgate.Request{Attributes: policy.Map{"header.Authorization": fmt.Sprintf(form, token)}})
-		pass.Done(headgate.Usage{})
-		if want := fmt.Sprint("user=", 99-i); balances(d) != want {
-			t.Fatalf("%q left %q, want %q", form, balances(d), want)
+	for _, key := range keys {
+		token := key.Sign(issuer.Claims(key.ID, nil))
+		dot := strings.LastIndex(token, ".") + 1
+		signed, signature := "Bearer "+token[:dot], token[dot:]
+		for i, sent := range []string{
+			token, "Bearer " + token, "bearer \t " + token, "JWT " + token, "Bearer Bearer " + token,
+			signed + signature + " more", signed + signature + "==", signed + signature + "==more", signed + signature + ",more",
+			signed + "~" + signature[:40] + "=" + signature[40:],
+			signed + strings.NewReplacer("-", "+", "_", "/").Replace(signature),
+		} {
+			d := stages["Enter"](g, headgate.Request{Attributes: policy.Map{"header.Authorization": sent}})
+			if want := fmt.Sprint("user=", 99-i); balances(d) != want {
+				t.Fatalf("%q left %q, want %q", sent, balances(d), want)
+			}
 		}
 	}
 }

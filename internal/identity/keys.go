@@ -157,7 +157,7 @@ func checkKeyType(key crypto.PublicKey) error {
 
 // verify reports whether one of the keys signed the token, and whether the token
 // names one of them. If it does neither, the issuer may have a new key.
-func (s *keySet) verify(token *jose.JSONWebSignature) (signed, named bool) {
+func (s *keySet) verify(token signedToken) (signed, named bool) {
 	header := token.Signatures[0].Header
 	for _, key := range s.keys {
 		if key.KeyID != "" && header.KeyID != "" {
@@ -169,7 +169,7 @@ func (s *keySet) verify(token *jose.JSONWebSignature) (signed, named bool) {
 		if key.Algorithm != "" && key.Algorithm != header.Algorithm {
 			continue
 		}
-		if _, err := token.Verify(key.Key); err == nil {
+		if token.isSignedBy(key.Key) {
 			return true, named
 		}
 	}

@@ -10,6 +10,7 @@
 //	set.go        the verifiers and lookups of one policy, and what a reload keeps
 //	request.go    one request's questions, and the wait for their answers
 //	token.go      verifies tokens, and caches the results
+//	signature.go  the spellings of a signature
 //	keysource.go  keeps an issuer's keys fresh
 //	keys.go       reads a JWKS or PEM
 //	lookup.go     caches a service's answers, and shares calls for one key

@@ -143,8 +143,7 @@ type registeredClaims struct {
 
 // check looks at the claims before the signature, which costs far more and may need a fetch.
 func (v *verifier) check(ctx context.Context, text string) checkedToken {
-	// Many libraries accept a padded signature, so padding must not make a caller anonymous.
-	token, err := jose.ParseSignedCompact(strings.TrimRight(text, "="), algorithms)
+	token, err := parseToken(text)
 	var claims registeredClaims
 	if err != nil || json.Unmarshal(token.UnsafePayloadWithoutVerification(), &claims) != nil {
 		return checkedToken{result: notAToken}
@@ -165,7 +164,7 @@ func (v *verifier) check(ctx context.Context, text string) checkedToken {
 	return checkedToken{result: closest}
 }
 
-func (i issuer) check(ctx context.Context, token *jose.JSONWebSignature, claims *registeredClaims, now float64) checkedToken {
+func (i issuer) check(ctx context.Context, token signedToken, claims *registeredClaims, now float64) checkedToken {
 	until := math.Inf(1)
 	if claims.Expires != nil {
 		until = *claims.Expires + i.Leeway.Seconds()
@@ -190,7 +189,7 @@ func (i issuer) check(ctx context.Context, token *jose.JSONWebSignature, claims 
 }
 
 // checkSignature returns the keys of which one signed the token, or else why there are none.
-func (i issuer) checkSignature(ctx context.Context, token *jose.JSONWebSignature) (*keySet, result) {
+func (i issuer) checkSignature(ctx context.Context, token signedToken) (*keySet, result) {
 	keys := i.keys.current.Load()
 	signed, named := keys.verify(token)
 	if signed {
