@@ -195,3 +195,27 @@ func TestReplaySaysThatItCannotIdentifyCallers(t *testing.T) {
 		t.Errorf("replay made %d calls", calls)
 	}
 }
+
+func TestAnOldCookieBesideAGoodOneLocksNobodyOut(t *testing.T) {
+	t.Parallel()
+	issuer := callertest.NewIssuer(t)
+	text := fmt.Sprintf("jwt: [{issuer: %q, from: cookie.session}]\nlimits: [{name: user, key: jwt.sub, rate: 3/hour}]", issuer.URL)
+	n, v := nodetest.Start(t, text, upstreamFlag(t, nil)), newVisitor(t)
+	ann, bob := issuer.Token("ann", nil), issuer.Token("bob", nil)
+	older, expired := issuer.Token("ann", callertest.Claims{"iat": 1}), issuer.Token("bob", callertest.Claims{"exp": 1})
+	for i, c := range []struct {
+		first, second string
+		want          int
+	}{
+		{ann, bob, http.StatusBadRequest},
+		{expired, ann, http.StatusOK},
+		{ann, "deleted", http.StatusOK},
+		{older, ann, http.StatusOK},
+		{"deleted", ann, http.StatusTooManyRequests},
+		{"deleted", expired, http.StatusOK},
+	} {
+		if got := v.get(n.Proxy, "Cookie", "session="+c.first+"; session="+c.second); got.status != c.want {
+			t.Errorf("case %d got %d, want %d", i+1, got.status, c.want)
+		}
+	}
+}

@@ -122,18 +122,59 @@ func (r *request) askIssuers(p *provider) (unchecked providerAnswer) {
 		if !v.present {
 			continue
 		}
-		if v.disputed() {
-			return providerAnswer{ambiguous: true}
+		var answer providerAnswer
+		switch {
+		case !v.disputed():
+			answer = r.askAboutToken(from, v.credential())
+		case from.kind == kindCookie && v.count() <= maxTokenCookies:
+			answer = r.askAboutCookies(from, v)
+		default:
+			answer.ambiguous = true
 		}
-		token := withoutScheme(v.credential())
-		switch answer := r.resolver.Token(from.name, token); answer.Status {
-		case Known, Pending:
-			return providerAnswer{Answer: answer}
-		case Unavailable:
-			unchecked = providerAnswer{Answer: answer, standIn: token}
+		switch {
+		case answer.ambiguous || answer.Status == Known || answer.Status == Pending:
+			return answer
+		case answer.Status == Unavailable:
+			unchecked = answer
 		}
 	}
 	return unchecked
+}
+
+func (r *request) askAboutToken(from *attribute, credential string) providerAnswer {
+	token := withoutScheme(credential)
+	answer := providerAnswer{Answer: r.resolver.Token(from.name, token)}
+	if answer.Status == Unavailable {
+		answer.standIn = token
+	}
+	return answer
+}
+
+// maxTokenCookies bounds the signature checks of one request.
+const maxTokenCookies = 4
+
+// askAboutCookies is for a repeated cookie, which browsers send when an old one has
+// another domain or path. It is ambiguous only if it has good tokens of two users.
+func (r *request) askAboutCookies(from *attribute, v *value) (best providerAnswer) {
+	for i := range v.chargedCount() {
+		answer := r.askAboutToken(from, v.chargedAt(i).text)
+		switch {
+		case answer.Status == Pending:
+			return answer
+		case answer.Status == Known && best.Status == Known:
+			if !isOneUser(answer.Answer, best.Answer) {
+				return providerAnswer{ambiguous: true}
+			}
+		case answer.Status == Known || best.Status == Absent:
+			best = answer
+		}
+	}
+	return best
+}
+
+func isOneUser(a, b Answer) bool {
+	isSame := func(claim string) bool { return slices.Equal(a.Named(claim), b.Named(claim)) }
+	return len(a.Named("sub")) > 0 && isSame("sub") && isSame("iss") || slices.Equal(a.Fields, b.Fields)
 }
 
 func withoutScheme(credential string) string {

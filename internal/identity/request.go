@@ -2,6 +2,7 @@ package identity
 
 import (
 	"context"
+	"hash/maphash"
 	"strings"
 
 	"github.com/headgate-go/headgate/policy"
@@ -19,6 +20,8 @@ type Request struct {
 type question struct {
 	verifier *verifier
 	lookup   *lookup
+	// tokenHash tells apart the tokens of a repeated cookie.
+	tokenHash uint64
 	// credential is kept only while the answer is pending.
 	credential string
 	result
@@ -32,6 +35,8 @@ type result struct {
 
 var pending = result{Answer: policy.Answer{Status: policy.Pending}}
 
+var tokenSeed = maphash.MakeSeed()
+
 // Reset makes r ready for a request under s.
 func (r *Request) Reset(s *Set) {
 	r.set = s
@@ -42,12 +47,13 @@ func (r *Request) Reset(s *Set) {
 // Token implements policy.Resolver.
 func (r *Request) Token(from, token string) policy.Answer {
 	v := r.set.verifier(from)
+	hash := maphash.String(tokenSeed, token)
 	for i := range r.questions {
-		if r.questions[i].verifier == v {
-			return r.questions[i].Answer
+		if q := &r.questions[i]; q.verifier == v && q.tokenHash == hash {
+			return q.Answer
 		}
 	}
-	return r.add(question{verifier: v, result: v.cached(token)}, token)
+	return r.add(question{verifier: v, tokenHash: hash, result: v.cached(token)}, token)
 }
 
 // Lookup implements policy.Resolver.
