@@ -165,6 +165,16 @@ func TestAHangingServiceHasBoundedCallsAndDelaysNoKnownCaller(t *testing.T) {
 	g.awaitRate(apiKey("known"), 70)
 }
 
+func TestAnAnswerAfterTheTimeoutServesTheNextRequest(t *testing.T) {
+	t.Parallel()
+	billing := callertest.NewBilling(t)
+	billing.Delay = 500 * time.Millisecond
+	billing.Set("k", `{"id": 1, "rate": "50/year"}`)
+	g, _ := newClockedRig(t, billing.Section("timeout: 10ms")+perCustomer)
+	g.mustLeave(apiKey("k"), "plan=2")
+	g.awaitRate(apiKey("k"), 50)
+}
+
 func TestInventedKeysDoNotEvictKnownCallers(t *testing.T) {
 	t.Parallel()
 	billing := callertest.NewBilling(t)

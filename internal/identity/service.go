@@ -24,6 +24,8 @@ const (
 	// A breaker opens after failuresToOpen in a row, and then lets one call through every probeEvery.
 	failuresToOpen = 5
 	probeEvery     = time.Second
+	// minCallTime is how long a call may go on, though its requests have stopped waiting.
+	minCallTime = 5 * time.Second
 	// logFailureEvery keeps a failing service from filling the log.
 	logFailureEvery = time.Minute
 )
@@ -122,8 +124,11 @@ func Probe(ctx context.Context, l policy.Lookup, key string) (known bool, err er
 	return answer.Status == policy.Known, err
 }
 
-// errSkipped is for a call that was not made.
-var errSkipped = errors.New("the call was skipped")
+var (
+	// errSkipped is for a call that was not made.
+	errSkipped = errors.New("the call was skipped")
+	errOverdue = errors.New("no answer came within the lookup's timeout")
+)
 
 // callPool bounds calls in flight and in its queue, and has a circuit breaker.
 type callPool struct {
@@ -137,6 +142,8 @@ type callPool struct {
 	unanswered, failures int
 	probeAt              time.Time
 	loggedAt             time.Time
+	// warned means that a failure has been logged, and no recovery since.
+	warned bool
 }
 
 func newCallPool(size int) *callPool { return &callPool{inFlight: make(chan struct{}, size)} }
@@ -152,8 +159,8 @@ func (p *callPool) join() bool {
 	return true
 }
 
-// do waits up to timeout for its turn, and then gives call as long again. A late
-// answer is of no use to the request that asked, but is to the caller's next.
+// do waits up to timeout for its turn. A call that then takes as long again counts
+// as a failure, but goes on: a late answer is of use to the caller's next request.
 func (p *callPool) do(ctx context.Context, timeout time.Duration, log *slog.Logger, call func(context.Context) error) error {
 	defer p.leave()
 	select {
@@ -167,12 +174,17 @@ func (p *callPool) do(ctx context.Context, timeout time.Duration, log *slog.Logg
 	if !p.passBreaker() {
 		return errSkipped
 	}
-	limited, cancel := context.WithTimeout(ctx, timeout)
+	limited, cancel := context.WithTimeout(ctx, max(timeout, minCallTime))
 	defer cancel()
 	start := time.Now()
+	overdue := time.AfterFunc(timeout, func() {
+		p.slow.Store(true)
+		p.record(errOverdue, log)
+	})
 	err := call(limited)
+	inTime := overdue.Stop()
 	p.slow.Store(err != nil || time.Since(start) > staleWait)
-	if ctx.Err() == nil {
+	if ctx.Err() == nil && (inTime || err == nil) {
 		p.record(err, log)
 	}
 	return err
@@ -202,7 +214,8 @@ func (p *callPool) record(err error, log *slog.Logger) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err == nil {
-		if p.unanswered >= failuresToOpen {
+		if p.warned && p.unanswered >= failuresToOpen {
+			p.warned = false
 			log.Info("a lookup is answered again")
 		}
 		p.unanswered = 0
@@ -212,6 +225,7 @@ func (p *callPool) record(err error, log *slog.Logger) {
 	p.unanswered++
 	if time.Since(p.loggedAt) >= logFailureEvery {
 		p.loggedAt = time.Now()
+		p.warned = true
 		log.Warn("a lookup failed; known callers keep their last answer, and others are counted by their key at the default numbers", "error", err)
 	}
 	if blamesKey(err) {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // Billing answers lookups.
@@ -17,7 +18,9 @@ type Billing struct {
 	Down, Hangs atomic.Bool
 	// Calls counts its requests, and InFlight those that it has not answered.
 	Calls, InFlight atomic.Int64
-	answers         sync.Map
+	// Delay, if set before the first call, is how long each takes.
+	Delay   time.Duration
+	answers sync.Map
 }
 
 // NewBilling starts a service that knows no key, and ends with the test.
@@ -47,6 +50,7 @@ func (b *Billing) serve(w http.ResponseWriter, r *http.Request) {
 	var question map[string]string
 	err := json.NewDecoder(r.Body).Decode(&question)
 	answer, known := b.answers.Load(question["key"])
+	time.Sleep(b.Delay)
 	switch {
 	case err != nil || r.Method != http.MethodPost:
 		w.WriteHeader(http.StatusBadRequest)
