@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/headgate-go/headgate/internal/body"
 	"github.com/headgate-go/headgate/policy"
 )
 
@@ -20,9 +21,10 @@ const maxFieldName = 128
 var errNotObject = errors.New("the answer is not one valid JSON object")
 
 // parseFields turns a JSON object into fields. The names of nested objects are
-// joined with dots, and each member of a list has the list's name. A number keeps
-// its spelling, so a long id loses no digits. Null and "" count as absent.
+// joined with dots, and each member of a list has the list's name. Null and ""
+// count as absent.
 func parseFields(object []byte) ([]policy.Field, error) {
+	object = bytes.TrimPrefix(object, []byte("\ufeff")) // which .NET and PHP services may send
 	p := fieldParser{decoder: jsontext.NewDecoder(bytes.NewReader(object))}
 	if p.decoder.PeekKind() != '{' || p.value("") != nil {
 		return nil, errNotObject
@@ -54,6 +56,11 @@ func (p *fieldParser) value(name string) error {
 		return p.members(']', func() error { return p.value(name) })
 	case 'n':
 		return nil
+	case '0':
+		// As a key 42.0 is 42, and a pattern may have either spelling.
+		if plain := body.CanonicalNumber(token.String()); plain != token.String() {
+			p.fields = append(p.fields, policy.Field{Name: name, Value: plain})
+		}
 	}
 	if text := token.String(); text != "" {
 		p.fields = append(p.fields, policy.Field{Name: name, Value: text})

@@ -54,7 +54,7 @@ func TestBadKeyFilesNameTheCause(t *testing.T) {
 
 func TestObjectsAndListsBecomeFields(t *testing.T) {
 	fields, err := parseFields([]byte(`{"n": 1.50, "b": [2, [1]], "a": {"x": true, "y": null, "z": ""}, "o": [{"id": "\u00e9"}, {"id": "b"}]}`))
-	if got, want := fmt.Sprint(fields), "[{a.x true} {b 2} {b 1} {n 1.50} {o.id é} {o.id b}]"; err != nil || got != want {
+	if got, want := fmt.Sprint(fields), "[{a.x true} {b 2} {b 1} {n 1.5} {n 1.50} {o.id é} {o.id b}]"; err != nil || got != want {
 		t.Errorf("got %s and %v, want %s", got, err, want)
 	}
 	for _, text := range []string{"", "[]", "null", `{"a": 1} {}`, `{"a": 1, "a": 2}`, `{"a": [1`, "<html>"} {
@@ -68,7 +68,7 @@ func FuzzParseFields(f *testing.F) {
 	f.Add([]byte(`{"b": [1, {"c": "d"}], "a": null}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		fields, err := parseFields(text)
-		value := jsontext.Value(text)
+		value := jsontext.Value(strings.TrimPrefix(string(text), "\ufeff"))
 		if isObject := value.IsValid() && value.Kind() == '{'; isObject != (err == nil) {
 			t.Fatalf("being an object is %v, but the error is %v", isObject, err)
 		}
