@@ -451,7 +451,7 @@ limits:
     rate: 5/hour
     overrides: [{match: {email: Root@*}, rate: 1/hour}]
   - {name: exact, key: email, rate: 50/hour}`, func(t *testing.T, g *rig) {
-		for i, email := range []string{"sök@x.example", "SÖK@X.example", " Sök@x.example\t", "ſö\u212a@x.example", "\uff53o\u0308k@x.example"} {
+		for i, email := range []string{"sök@x.example", "SÖK@X.example", " Sök@x.example\t", "ſö\u212a@x.example", "\uff53o\u0308k@x.example" + strings.Repeat(" ", 2000)} {
 			d := stages["Enter"](g, headgate.Request{Attributes: policy.Map{"email": email}})
 			if got, want := balances(d), fmt.Sprintf("logins=%d exact=49", 4-i); got != want {
 				t.Errorf("%q left %q, want %q", email, got, want)

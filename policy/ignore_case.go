@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"unicode"
@@ -68,11 +69,9 @@ const maxNormalised = 1024
 // name. It drops surrounding white space and joins Unicode's equivalent forms, as
 // login forms do. Going through upper case joins letters such as ſ and s too.
 func (b *scratch) foldCase(s string) string {
+	s = cmp.Or(strings.TrimSpace(s), s)
 	if len(s) <= maxNormalised {
 		s = norm.NFKC.String(s)
-	}
-	if trimmed := strings.TrimSpace(s); trimmed != "" {
-		s = trimmed
 	}
 	start := len(*b)
 	for _, c := range s {
