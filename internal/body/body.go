@@ -108,6 +108,9 @@ func read(h header.Fields, content []byte, searches []*search) error {
 	case declaredJSON:
 	case !strings.Contains(strings.ToLower(contentType), "multipart/"):
 		readForm(text, searches, isJSON)
+		if wide { // Servers detect that in JSON, but read a form byte by byte.
+			readForm(content, searches, isJSON)
+		}
 	case !isJSON || parameters["boundary"] != "" && bytes.Contains(content, []byte("--"+parameters["boundary"])):
 		return readMultipart(content, contentType, parameters["boundary"], searches)
 	}

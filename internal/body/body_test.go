@@ -64,6 +64,8 @@ func TestEverySpellingOfAFieldHasOneValue(t *testing.T) {
 		{jsonType, `{"user":{"skId":42}}`, true},
 		{jsonType, `{"user":{"sk_id\u0000x":42}}`, true},
 		{formType, "a=100%&user[sk_id]=42", false},
+		{formType, "a\x00=1&user[sk_id]=42", false},
+		{formType, "\xff\xfe=1&user[sk_id]=42", false},
 		{"text/plain", "%75ser.sk_id=+%342", false},
 		{formType, "+user[sk.id]=42", true},
 		{formType, "a=1&[user][sk_id]=42", true},
@@ -144,7 +146,7 @@ func TestNumbersHaveOneSpelling(t *testing.T) {
 
 // Whatever Go's own parsers find, Read finds too, or else refuses.
 func FuzzNoServerSeesAnotherValue(f *testing.F) {
-	for _, seed := range []string{`{"Key":"a"}`, `{"key":"a","x":"&key=b"}`, "k%65y=a&b=c;d", "\xff\xfe{\x00}\x00", parts("name=key\r\n\r\na")} {
+	for _, seed := range []string{`{"Key":"a"}`, `{"key":"a","x":"&key=b"}`, "k%65y=a&b=c;d", "\x00=&key=a", "\xff\xfe{\x00}\x00", parts("name=key\r\n\r\na")} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, content string) {
