@@ -15,7 +15,6 @@
 package body
 
 import (
-	"bytes"
 	"errors"
 	"mime"
 	"slices"
@@ -96,7 +95,7 @@ func read(h header.Fields, content []byte, searches []*search) error {
 	if !charsetIsReadable(contentType, wide) {
 		return errCharset
 	}
-	mediaType, parameters, _ := mime.ParseMediaType(contentType)
+	mediaType, _, _ := mime.ParseMediaType(contentType)
 	declaredJSON := mediaType == "application/json" || strings.HasSuffix(mediaType, "+json")
 	isJSON := declaredJSON || looksLikeJSON(text)
 	if isJSON {
@@ -111,8 +110,8 @@ func read(h header.Fields, content []byte, searches []*search) error {
 		if wide { // Servers detect that in JSON, but read a form byte by byte.
 			readForm(content, searches, isJSON)
 		}
-	case !isJSON || parameters["boundary"] != "" && bytes.Contains(content, []byte("--"+parameters["boundary"])):
-		return readMultipart(content, contentType, parameters["boundary"], searches)
+	default:
+		return readMultipart(content, contentType, searches, isJSON)
 	}
 	return nil
 }

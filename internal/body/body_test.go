@@ -72,6 +72,8 @@ func TestEverySpellingOfAFieldHasOneValue(t *testing.T) {
 		{formType, "a=1;user[sk_id]=42", true},
 		{formType, `{"a":"&user[sk_id]=42&"}`, true},
 		{multipartType, parts("name=f; filename=\"a.txt\"\r\n\r\nuser.sk_id=7", "name=\"user[sk_id]\"\r\n\r\n42"), false},
+		{multipartType + "=_Part_0.1", strings.ReplaceAll(parts("name=user.sk_id\r\n\r\n42"), "--B", "--B=_Part_0.1"), false},
+		{"multipart/form-data; boundary===1==", strings.ReplaceAll(parts("name=user.sk_id\r\n\r\n42"), "--B", "--==1=="), false},
 		{multipartType, parts("NAME=\"'User.sk_id'\"\r\n\r\n42"), true},
 	} {
 		got := field(c.contentType, c.content, "user.sk_id")
@@ -109,6 +111,7 @@ func TestWhatServersReadDifferentlyIsAProblem(t *testing.T) {
 		{multipartType, parts("name=b\r\n\r\nb") + parts(good), "multipart"},
 		{multipartType, parts("name=b\r\n\r\nb\n--B\nContent-Disposition: form-data; " + good), "multipart"},
 		{multipartType, strings.TrimSuffix(parts(good), "--B--\r\n"), "multipart"},
+		{multipartType + "=C", "--B=C\r\nContent-Disposition: form-data; name=b\r\n\r\n" + parts(good) + "--B=C--\r\n", "multipart"},
 		{"multipart/form-data; xboundary=C; boundary=B", parts(good), "multipart"},
 	} {
 		if got := field(c.contentType, c.content, "email"); !strings.Contains(got.Problem, c.problem) {

@@ -2,6 +2,7 @@ package body
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"mime"
@@ -159,10 +160,28 @@ func fromLatin1(value string) string {
 var (
 	boundaryParameter = regexp.MustCompile(`(?i)[;,]\s*[\w-]*boundary[\w*-]*\s*=`)
 	extendedName      = regexp.MustCompile(`(?i);\s*name\*`)
+	// bareBoundary needs quotes, which Java and Android clients often leave out.
+	bareBoundary = regexp.MustCompile(`(?i);\s*boundary=(([\w.+-]*)[=/:][\w.+=/:-]*)\s*(?:;|$)`)
 )
 
+// findBoundary also returns the shortest start of the boundary that a server may take for all of it.
+func findBoundary(contentType string) (boundary, start string) {
+	if _, parameters, err := mime.ParseMediaType(contentType); err == nil {
+		return parameters["boundary"], parameters["boundary"]
+	}
+	if match := bareBoundary.FindStringSubmatch(contentType); match != nil {
+		return match[1], cmp.Or(match[2], match[1])
+	}
+	return "", ""
+}
+
 // readMultipart refuses a form in which another parser could find other parts.
-func readMultipart(content []byte, contentType, boundary string, searches []*search) error {
+func readMultipart(content []byte, contentType string, searches []*search, alsoJSON bool) error {
+	boundary, start := findBoundary(contentType)
+	delimiters := bytes.Count(content, []byte("--"+start))
+	if alsoJSON && (boundary == "" || delimiters == 0) {
+		return nil // It is JSON under the wrong type.
+	}
 	if boundary == "" || len(boundaryParameter.FindAllString(contentType, 2)) != 1 {
 		return errMultipart
 	}
@@ -172,7 +191,7 @@ func readMultipart(content []byte, contentType, boundary string, searches []*sea
 		part, err := reader.NextRawPart()
 		// A delimiter that this parser passed over, in the epilogue or after a bare
 		// line feed, starts a part for others.
-		if errors.Is(err, io.EOF) && bytes.Count(content, []byte("--"+boundary)) == parts+1 {
+		if errors.Is(err, io.EOF) && delimiters == parts+1 {
 			return nil
 		}
 		if err != nil || !readPart(part, forms) {
