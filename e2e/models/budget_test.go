@@ -98,10 +98,14 @@ func TestAnErrorCostsNoTokens(t *testing.T) {
 func TestAnswersWithoutUsageAreReported(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, budgets)
-	for i := range 10 {
-		post(t, g.Proxy, fmt.Sprintf(`{"stream":%t}`, i%2 == 0), "X-Team", "a", "X-Script", "silent")
+	for range 10 {
+		post(t, g.Proxy, `{}`, "X-Team", "a", "X-Script", "silent")
 	}
 	g.WaitLog("requests report no output_tokens, so the limit enforces nothing")
+
+	// A stream shows its output, which is enough for an estimate.
+	post(t, g.Proxy, `{"stream":true}`, "X-Team", "b", "X-Script", "silent")
+	g.awaitCharge(t, "b", func(c charge) bool { return c.input > 0 && c.output >= float64(len(words)) })
 }
 
 func TestABodyTooLargeToEstimateIsForwardedAndItsStreamIsNotFree(t *testing.T) {

@@ -120,10 +120,10 @@ func (c *Call) Finish(status int, abandoned bool) *headgate.TokenUsage {
 	switch {
 	case t.final || t.hasOutput && !cutShort:
 		return &headgate.TokenUsage{Input: t.input(), Output: t.output}
-	case cutShort || t.reported || t.seen > 0 && !t.ended || c.mayLackUsage:
+	case cutShort || t.reported || t.seen > 0 || c.mayLackUsage:
 		return c.partialUsage(t)
 	}
-	return nil // The server is at fault for a whole answer without usage, and the gate reports that.
+	return nil // Nothing shows that a model ran. If that keeps happening, the gate reports it.
 }
 
 func (c *Call) partialUsage(t tally) *headgate.TokenUsage {

@@ -67,7 +67,8 @@ func TestWhatACallUsed(t *testing.T) {
 		"left after an opening":    {answer: opening + `data: {"delta":{"type":"text_delta","text":"123456789012"}}` + "\n\n", abandoned: true, want: estimate(10, 3)},
 		"left amid running totals": {answer: `data: {"choices":[{}],"usage":{"prompt_tokens":10,"completion_tokens":3}}` + "\n\n", abandoned: true, want: estimate(10, 3)},
 		"broken off":               {answer: word + `data: {"error":{}}` + "\n\n", want: estimate(8, 2)},
-		"a server without usage":   {answer: word + done},
+		"a server without usage":   {answer: word + done, want: estimate(8, 2)},
+		"an error and no output":   {answer: `data: {"error":{}}` + "\n\n" + done},
 		"a client that avoided it": {request: `{"stream":1,   "max_tokens":50}`, answer: word + done, want: estimate(8, 2)},
 	} {
 		for _, size := range []int{1, 7, 1000} {

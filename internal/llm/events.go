@@ -105,7 +105,6 @@ func (e *eventStream) endLine(out []byte) []byte {
 	case len(line) == 0:
 		return e.endEvent(out)
 	case isData && string(bytes.TrimSpace(data)) == doneData:
-		e.scanner.tally.ended = true
 		e.scanner.tally.final = e.scanner.tally.reported
 		return e.release(out)
 	case line[0] == ':' && !e.hasData: // A comment keeps the connection alive.

@@ -29,8 +29,6 @@ type tally struct {
 	// reported means that some usage has come, and hasOutput that it was more than the
 	// opening of an Anthropic stream. final means that no more will.
 	reported, hasOutput, final bool
-	// ended means that the stream has said [DONE].
-	ended bool
 }
 
 // input counts the cache once, though some gateways report both APIs' fields.
