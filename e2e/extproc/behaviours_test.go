@@ -50,6 +50,7 @@ var behaviours = behaviourTable{
 	"reports are charged and hidden":                  reports,
 	"bytes are charged in both directions":            bytesCharged,
 	"a client that leaves pays the estimate":          abandonedCost,
+	"tokens and lookups name the caller":              tokensAndLookups,
 	"a field of the body is a key":                    bodyKey,
 	"a model's tokens are read from its answer":       modelTokens,
 	"a model's stream is charged and looks unchanged": modelStream,
