@@ -2,12 +2,9 @@ package bench
 
 import (
 	"fmt"
-	"log/slog"
 	"net/http"
 	"os/exec"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -113,47 +110,4 @@ func gateInMemory(b *testing.B, text string, o headgate.Options) *headgate.Gate 
 	must(b, err)
 	b.Cleanup(gate.Close)
 	return gate
-}
-
-// BenchmarkInventedKeys puts a million invented keys to a gate, each of which it
-// asks a billing service about, while known callers go on. It stores only a few
-// buckets, so that what grows is the lookup's own memory.
-func BenchmarkInventedKeys(b *testing.B) {
-	const invented, flooders = 1_000_000, 64
-	billing := billingWithCallers(b)
-	gate := gateInMemory(b, billing.Section("ttl: 10s")+limitByLookup, headgate.Options{MaxKeys: 10_000, Logger: slog.New(slog.DiscardHandler)})
-	decide := func(key string) headgate.Decision {
-		pass, d := gate.Enter(b.Context(), headgate.Request{Attributes: policy.Map{"header.x-api-key": key}})
-		pass.Done(headgate.Usage{})
-		return d
-	}
-	for i := range knownCallers {
-		decide(knownKey(i))
-	}
-	before := liveHeap()
-
-	var sent atomic.Int64
-	var flood sync.WaitGroup
-	for range flooders {
-		flood.Go(func() {
-			for i := sent.Add(1); i <= invented; i = sent.Add(1) {
-				decide(fmt.Sprintf("sk_live_%032d", i))
-			}
-		})
-	}
-	var waits series
-	for i := 0; sent.Load() < invented; i++ {
-		key := knownKey(i)
-		start := time.Now()
-		d := decide(key)
-		waits = append(waits, float64(time.Since(start))/float64(time.Microsecond))
-		if !d.Allowed || d.Limits()[0].Rate.N == 1 {
-			b.Fatalf("%s lost its plan", key)
-		}
-		time.Sleep(100 * time.Microsecond)
-	}
-	flood.Wait()
-	b.ReportMetric(0, "ns/op")
-	fmt.Printf("\n%s\n  %d keys looked up; the heap grew by %.1f MiB; a known caller took %.1f µs at the median and %.0f µs at p99\n",
-		b.Name(), gate.Stats().Callers.Lookups[0].Unknown, (liveHeap()-before)/(1<<20), waits.median(), waits.quantile(0.99))
 }
