@@ -163,9 +163,10 @@ func TestAHangingServiceHasBoundedCallsAndDelaysNoKnownCaller(t *testing.T) {
 		t.Errorf("%d calls are in flight, and %d were skipped", inFlight, skipped)
 	}
 
-	// Its refresh does not queue behind them.
+	// The caller does not wait for its refresh, which does not queue behind them.
 	billing.Set("known", `{"id": 1, "rate": "70/year"}`)
 	clock.advance(time.Hour)
+	g.mustLeave(apiKey("known"), "plan=48")
 	g.awaitRate(apiKey("known"), 70)
 }
 

@@ -31,6 +31,8 @@ const (
 	// These bound the calls in flight, for keys that are known and for all others.
 	maxRefreshCalls = 32
 	maxNewCalls     = 64
+	// busyCalls for new keys at once are taken for a flood.
+	busyCalls = 4
 )
 
 var (
@@ -133,11 +135,17 @@ func (l *lookup) cached(key string) result {
 		return a.result
 	case len(key) > maxLookupKey || !utf8.ValidString(key):
 		return unsendable
-	case a.Status == policy.Known && (now.Sub(a.at) < l.TTL || l.refreshCalls.slow.Load()):
+	case a.Status == policy.Known && (now.Sub(a.at) < l.TTL || l.isServiceBusy()):
 		l.fetch(key)
 		return a.result
 	}
 	return pending
+}
+
+// isServiceBusy reports whether a known caller should not wait for a fresh answer.
+// A flood of invented keys slows the service, which must not slow known callers.
+func (l *lookup) isServiceBusy() bool {
+	return l.refreshCalls.slow.Load() || len(l.newCalls.inFlight) >= busyCalls
 }
 
 // flight is one call to the service, which all requests with its key share.
