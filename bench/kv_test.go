@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"testing"
 
@@ -61,6 +62,6 @@ func BenchmarkKV(b *testing.B) {
 // nutcracker has the smallest buffers, which suit short commands best.
 func nutcracker(b *testing.B, address, store string) *exec.Cmd {
 	pool := fmt.Sprintf("pool:\n  listen: %s\n  redis: true\n  preconnect: true\n  servers:\n    - %s:1\n", address, store)
-	return exec.Command("nutcracker", "--conf-file", tempFile(b, "pool.yml", pool), "--mbuf-size", "512",
+	return exec.Command("nutcracker", "--conf-file", tempFile(b, "pool.yml", pool), "--mbuf-size", "512", "--output", filepath.Join(b.TempDir(), "log"),
 		"--stats-addr", "127.0.0.1", "--stats-port", strconv.Itoa(redistest.Port(b)))
 }

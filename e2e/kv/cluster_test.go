@@ -86,6 +86,16 @@ func TestAClusterIsOneServer(t *testing.T) {
 		c.next(">[$invalidate *[${c}k]]")
 		c.expect("SUNSUBSCRIBE", ">[$sunsubscribe $a :0]")
 	})
+	t.Run("keyspace notifications come from every shard", func(t *testing.T) {
+		c, other := login(t), login(t)
+		other.expect("CONFIG SET notify-keyspace-events E$", "+OK")
+		c.expect("PSUBSCRIBE __keyevent*", "*[$psubscribe $__keyevent* :1]")
+		for _, key := range []string{"{a}e", "{b}e", "{c}e"} {
+			other.expect("SET "+key+" 1", "+OK")
+			c.next("*[$pmessage $__keyevent* $__keyevent@0__:set $" + key + "]")
+		}
+		c.pipeline("PUNSUBSCRIBE => *[$punsubscribe $__keyevent* :0]", "MSET {a}e 2 {b}e 2 {c}e 2 => +OK", "PING => +PONG")
+	})
 	t.Run("a script cannot imitate a redirection", func(t *testing.T) {
 		c := login(t)
 		imitation := fmt.Sprint("MOVED ", slotOfB, " ", cluster.Primaries[0].Addr())

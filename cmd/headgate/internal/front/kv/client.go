@@ -23,6 +23,8 @@ type clientState struct {
 	monitoring               bool
 	// channelsAt is the server for the client's channels and patterns, once it has used Pub/Sub.
 	channelsAt string
+	// hearsKeyEvents means that it has subscribed to keyspace notifications, on every shard.
+	hearsKeyEvents bool
 }
 
 func (c *clientState) nextIsSilent() bool {
