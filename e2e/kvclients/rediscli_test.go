@@ -20,7 +20,6 @@ func redisCLI(t *testing.T, v *visit, args ...string) *exec.Cmd {
 	if v.cluster {
 		flags = append(flags, "-c")
 	}
-	// Of two passwords, the later counts.
 	return exec.CommandContext(t.Context(), "redis-cli", slices.Concat(flags, []string{"--user", v.user, "--pass", userPassword}, args)...)
 }
 
@@ -37,6 +36,7 @@ func runRedisCLI(t *testing.T, v *visit) {
 			t.Fatalf("redis-cli did not print %q:\n%s", want, got)
 		}
 	}
+	// Of two passwords, the later counts.
 	refused, _ := redisCLI(t, v, "--pass", "wrong", "PING").CombinedOutput() // Its status depends on the version.
 	prints(string(refused), "WRONGPASS")
 	prints(run("ACL WHOAMI\nGET someone-elses"), v.user+" NOPERM")

@@ -2,10 +2,12 @@ package observe
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -36,7 +38,15 @@ func TestCalibrateFitsCostsToTheGatewaysLog(t *testing.T) {
 	}
 	n.Stop()
 
-	report, err := nodetest.Command(t, "calibrate", "--unit", "0.01", log).CombinedOutput()
+	shown := regexp.MustCompile(`access.log \| headgate (calibrate .*)`).FindStringSubmatch(nodetest.ReadFile(t, "docs/request-units.md"))
+	if shown == nil {
+		t.Fatal("the manual no longer shows the command")
+	}
+	lines, err := os.ReadFile(log)
+	check(t, err)
+	calibrate := nodetest.Command(t, strings.Fields(shown[1])...)
+	calibrate.Stdin = bytes.NewReader(lines)
+	report, err := calibrate.CombinedOutput()
 	t.Logf("%s", report)
 	check(t, err)
 	fitted, err := policy.Parse("report", report)
@@ -47,7 +57,8 @@ func TestCalibrateFitsCostsToTheGatewaysLog(t *testing.T) {
 	check(t, err)
 	const meanRows, bytesEach = longest / 2, float64(len("$1\r\nx\r\n"))
 	cost := fitted.Spec().Costs[0]
-	priced := 10 * (cost.Base + meanRows*(cost.PerRow+cost.PerKiB*bytesEach/1024))
+	const microsecondsPerUnit = 10
+	priced := microsecondsPerUnit * (cost.Base + meanRows*(cost.PerRow+cost.PerKiB*bytesEach/1024))
 	if mean := microseconds / calls; priced > 2*mean || priced < mean/100 || cost.PerRow+cost.PerKiB == 0 {
 		t.Errorf("the mean range took %.0f µs, and is priced at %.0f", mean, priced)
 	}

@@ -26,6 +26,7 @@ async function logsIn(r) {
 
   assert.equal(await connect({ username: undefined, password: settings.default_password }).acl("WHOAMI"), "default");
   assert.equal(await r.acl("WHOAMI"), settings.user);
+  assert.match(await connect().client("INFO"), new RegExp(` resp=${settings.protocol}`));
   await assert.rejects(r.get("someone-elses"), /NOPERM/);
 }
 
