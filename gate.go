@@ -10,6 +10,7 @@ import (
 
 	"github.com/headgate-go/headgate/internal/engine"
 	"github.com/headgate-go/headgate/internal/observe"
+	"github.com/headgate-go/headgate/internal/relay"
 	"github.com/headgate-go/headgate/internal/state"
 	"github.com/headgate-go/headgate/limit"
 	"github.com/headgate-go/headgate/policy"
@@ -49,6 +50,7 @@ type Options struct {
 type Gate struct {
 	following
 	observed
+	relayed
 	options Options
 	node    *engine.Node
 	rules   atomic.Pointer[rules]
@@ -81,6 +83,7 @@ func New(p *policy.Policy, o Options) (*Gate, error) {
 		return nil, err
 	}
 	g := &Gate{observed: observe.Hold(o.Observer), options: o, node: node, started: time.Now()}
+	g.relayed = relay.Hold[Pass](relayGate{g})
 	g.rules.Store(&rules{})
 	if err := g.Update(p); err != nil {
 		g.Close()

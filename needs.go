@@ -41,24 +41,6 @@ func (g *Gate) BodyNeeds(a policy.Attributes) (needs BodyNeeds) {
 	return needs
 }
 
-// SawBody is for a front that must ask a gateway for the body that BodyNeeds names. It
-// says whether the body came. If it keeps failing to, the limits that read it have a [Gap].
-func (g *Gate) SawBody(a policy.Attributes, seen bool) {
-	rules := g.rules.Load()
-	rules.policy.BodyNeeds(a, func(need *policy.BodyNeed) {
-		if need.Limit < 0 || len(need.Fields) == 0 {
-			return
-		}
-		switch rule := rules.limits[need.Limit]; {
-		case rule.off:
-		case seen && rule.gaps.body.succeed():
-			g.options.Logger.Info("a request's body has been seen, so the limit is enforced", "limit", rule.Name)
-		case !seen && rule.gaps.body.miss():
-			g.warnOfGap(rule, rule.bodyGap())
-		}
-	})
-}
-
 // union modifies neither list.
 func union(a, b []string) []string {
 	if len(a) == 0 {

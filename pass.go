@@ -91,26 +91,6 @@ func (p Pass) Holds() bool { return p.has(concurrent) }
 // CountsStatus reports whether a limit with count_status waits for the request's status.
 func (p Pass) CountsStatus() bool { return p.has(countsStatus) }
 
-// HoldsPlace reports whether the request has a place in a shedder.
-func (p Pass) HoldsPlace() bool {
-	c := p.lock()
-	if c == nil {
-		return false
-	}
-	defer c.mu.Unlock()
-	return c.place != shed.Place{}
-}
-
-// PricesTransfer reports whether a limit will charge for the request's bytes or time.
-func (p Pass) PricesTransfer() bool {
-	c := p.lock()
-	if c == nil {
-		return false
-	}
-	defer c.mu.Unlock()
-	return c.has(measured) && (c.pricing.Price.PerKiB > 0 || c.pricing.Price.PerMS > 0)
-}
-
 // Timed reports whether the request's latency will be used: by a limit's price,
 // or in its record.
 func (p Pass) Timed() bool {
@@ -120,22 +100,6 @@ func (p Pass) Timed() bool {
 	}
 	defer c.mu.Unlock()
 	return c.has(measured) && c.pricing.Price.PerMS > 0 || c.record != nil
-}
-
-// SawEnd is for a front that must ask a gateway for the end of a response. It says,
-// before Done, whether the gateway heeded that. If it keeps failing to, the limits
-// that depend on the end have a [Gap].
-func (p Pass) SawEnd(seen bool) {
-	c := p.lock()
-	if c == nil {
-		return
-	}
-	defer c.mu.Unlock()
-	for i := range c.limits {
-		if rule := c.limits[i].rule; rule.is(measured | concurrent) {
-			c.gate.noteEnd(rule, seen)
-		}
-	}
 }
 
 func (p Pass) has(kinds limitKinds) bool {

@@ -113,7 +113,7 @@ func (c *call) close() {
 	case c.stage == admitted:
 		c.settleUnfinished()
 	case c.stage == awaitingBody && c.request.upload.seen == 0:
-		c.processor.gate.SawBody(&c.x.Request, false)
+		c.processor.relay.SawBody(&c.x.Request, false)
 	}
 	c.releaseCollected()
 	c.leaveBound()

@@ -54,7 +54,7 @@ func (c *call) awaitBody() bool {
 			r.asked = streamed
 		}
 	case c.configured.GetRequestBodyMode() == noBody && p.filter.ignoresOverrides(c.stream.Context()):
-		p.gate.SawBody(request, false)
+		p.relay.SawBody(request, false)
 		in.unawaited = true
 		r.asked = buffered
 	default:
@@ -218,7 +218,7 @@ func mayBeEnvoys(status int, response header.Map) bool {
 }
 
 func (c *call) admitAfterBody(came bool) bool {
-	c.processor.gate.SawBody(&c.x.Request, came)
+	c.processor.relay.SawBody(&c.x.Request, came)
 	defer c.releaseCollected()
 	return c.admit()
 }

@@ -29,6 +29,7 @@ import (
 
 	"github.com/headgate-go/headgate"
 	"github.com/headgate-go/headgate/internal/exchange"
+	"github.com/headgate-go/headgate/internal/relay"
 )
 
 // Options configure a Processor.
@@ -46,6 +47,7 @@ type Options struct {
 type Processor struct {
 	options Options
 	gate    *headgate.Gate
+	relay   relay.Gate[headgate.Pass]
 	// front has a cache of its own, as Envoy's backends need not be the proxy's.
 	front    *exchange.Front
 	filter   filterEvidence
@@ -56,7 +58,13 @@ type Processor struct {
 
 // New returns a Processor that asks g.
 func New(g *headgate.Gate, o Options) *Processor {
-	return &Processor{options: o, gate: g, front: exchange.NewFront(g, o.Logger), filter: filterEvidence{log: o.Logger}}
+	return &Processor{
+		options: o,
+		gate:    g,
+		relay:   relay.Of[headgate.Pass](g),
+		front:   exchange.NewFront(g, o.Logger),
+		filter:  filterEvidence{log: o.Logger},
+	}
 }
 
 // MaxMessageBytes returns the largest message to accept. It is well above MaxBody,

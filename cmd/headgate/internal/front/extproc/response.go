@@ -121,7 +121,7 @@ func (c *call) needsEnd() bool {
 		return true // Its status is in the trailers.
 	}
 	// A backend that does not know the length yet is still at work.
-	return r.length < 0 && x.Pass.HoldsPlace()
+	return r.length < 0 && c.processor.relay.HoldsPlace(x.Pass)
 }
 
 func (c *call) onResponseBody(chunk *message) {
@@ -200,7 +200,7 @@ func (c *call) finish(trailers header.Map) {
 	}
 	r.fill.share(r.fields)
 	if r.awaitsBody {
-		c.x.Pass.SawEnd(true)
+		c.processor.relay.SawEnd(c.x.Pass, true)
 	}
 	c.settle(trailers, false)
 }
@@ -215,7 +215,7 @@ func (c *call) settleUnfinished() {
 	case !r.awaitsBody:
 		c.settle(nil, false) // A tunnel has closed.
 	case r.began:
-		c.x.Pass.SawEnd(true)
+		c.processor.relay.SawEnd(c.x.Pass, true)
 		c.settle(nil, r.seen != r.length)
 	default:
 		// A client that left at once looks the same as an Envoy that ignores what we ask for.
@@ -224,7 +224,7 @@ func (c *call) settleUnfinished() {
 			r.fill.giveUp()
 		}
 		filter.noteEndMissing()
-		c.x.Pass.SawEnd(false)
+		c.processor.relay.SawEnd(c.x.Pass, false)
 		c.settle(nil, clientLeft)
 	}
 }

@@ -30,9 +30,9 @@ type upload struct {
 // watchUpload asks to see the body of an admitted request pass, if a price needs
 // its size, or if the time that the client takes could pass for the backend's.
 func (c *call) watchUpload() {
-	r, pass := &c.request, c.x.Pass
+	r, relay, pass := &c.request, c.processor.relay, c.x.Pass
 	isLong := r.length < 0 || r.length > smallUpload
-	if !c.x.Request.HasBody || !isLong || !pass.HoldsPlace() && !pass.PricesTransfer() {
+	if !c.x.Request.HasBody || !isLong || !relay.HoldsPlace(pass) && !relay.PricesTransfer(pass) {
 		return
 	}
 	r.asked = streamed
