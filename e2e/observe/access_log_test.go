@@ -3,6 +3,8 @@ package observe
 import (
 	"encoding/json"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -11,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/headgate-go/headgate/internal/testkit/nodetest"
+	"github.com/headgate-go/headgate/internal/testkit/redistest"
 )
 
 const (
@@ -120,6 +123,22 @@ func TestTheLogHoldsNoKeyValueAndNoQuery(t *testing.T) {
 		if got := byID(t, lines, strings.ReplaceAll(path, "ECRET", "")).Path; got != want {
 			t.Errorf("%s is logged as %q, not %q", path, got, want)
 		}
+	}
+}
+
+func TestTheLogHoldsNoWordThatWasSentInPlaceOfACommand(t *testing.T) {
+	t.Parallel()
+	file := filepath.Join(t.TempDir(), "access.log")
+	n := nodetest.Start(t, "limits: [{name: all, rate: 100/s}]", "--kv-upstream", redistest.Start(t).URL(), "--access-log", file)
+	conn, err := net.Dial("tcp", n.KV)
+	check(t, err)
+	defer conn.Close()
+	fmt.Fprint(conn, "SECRET\r\nGET SECRET\r\nQUIT\r\n")
+	_, err = io.Copy(io.Discard, conn)
+	check(t, err)
+	n.Stop()
+	if lines, text := readLog(t, file); len(lines) != 2 || strings.Contains(text, "SECRET") || !strings.Contains(text, `"command":"GET"`) {
+		t.Errorf("got %s", text)
 	}
 }
 

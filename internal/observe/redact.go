@@ -61,6 +61,10 @@ func newRedactor(p *policy.Policy) *Redactor {
 	return x
 }
 
+// commandChecker is attributes that can tell a command from other text in its place,
+// such as a password pasted at a prompt, or a line of a value.
+type commandChecker interface{ IsUnknownCommand() bool }
+
 // Describe fills in what r may say of a request. Its header may be nil.
 func (x *Redactor) Describe(r *Record, a policy.Attributes, h header.Fields) {
 	read := func(name string) string {
@@ -68,7 +72,9 @@ func (x *Redactor) Describe(r *Record, a policy.Attributes, h header.Fields) {
 		return value
 	}
 	r.Method = appendPrintable(r.Method, read("method"), maxText)
-	r.Command = appendPrintable(r.Command, read("command"), maxText)
+	if c, ok := a.(commandChecker); !ok || !c.IsUnknownCommand() {
+		r.Command = appendPrintable(r.Command, read("command"), maxText)
+	}
 	if !x.hidesHost {
 		r.Host = appendPrintable(r.Host, read("host"), maxText)
 	}

@@ -52,6 +52,7 @@ type admission struct {
 // begin starts the Gate's call for a command that goes to a shard.
 func (s *session) begin(r *request, addr, item string) headgate.Call {
 	s.attributes.request = r
+	s.attributes.commands = s.server.store.Commands()
 	call := s.server.config.Gate.Begin(headgate.Request{Attributes: &s.attributes, Item: item})
 	if s.server.namesBackends(s.layout) {
 		call.SetBackend(addr)

@@ -12,7 +12,12 @@ var Attributes = []string{"user", "client", "ip", "db", "command", "subcommand",
 type attributes struct {
 	user, client, ip, db string
 	request              *request
+	// commands is nil if the store has not listed them.
+	commands *command.Table
 }
+
+// IsUnknownCommand keeps a word that is no command out of the access log and traces.
+func (a *attributes) IsUnknownCommand() bool { return a.request.info.Unknown && a.commands != nil }
 
 // Attribute gives only the first of a command's keys.
 func (a *attributes) Attribute(name string) (value string, ok bool) {
