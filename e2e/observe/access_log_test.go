@@ -83,6 +83,21 @@ func TestEveryFrontLogsItsRequests(t *testing.T) {
 	}
 }
 
+func TestACallThatTheAPIRefusesIsLogged(t *testing.T) {
+	t.Parallel()
+	const token = "a-token-that-is-long-enough"
+	n := startLogging(t, `limits: [{name: all, rate: 100/s}]`, "HEADGATE_API_TOKEN="+token)
+	send(t, n.API+"/v1/auth", "", "X-Request-Id", "auth")
+	send(t, n.API+"/v1/check", "{}", "X-Request-Id", "check")
+	send(t, n.API+"/v1/check", "{", "X-Request-Id", "malformed", "Authorization", "Bearer "+token)
+	lines, _ := n.lines()
+	for id, status := range map[string]int{"auth": http.StatusUnauthorized, "check": http.StatusUnauthorized, "malformed": http.StatusBadRequest} {
+		if l := byID(t, lines, id); l.Decision != "refused" || l.Status != status {
+			t.Errorf("got %+v", l)
+		}
+	}
+}
+
 const secretivePolicy = `
 priorities: [{class: low, match: {method: DELETE, path: "/reset/{token}"}}]
 limits:

@@ -20,6 +20,7 @@ import (
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
 	"github.com/headgate-go/headgate/internal/nethttp"
+	"github.com/headgate-go/headgate/internal/observe"
 	"github.com/headgate-go/headgate/policy"
 )
 
@@ -71,14 +72,14 @@ func (h *Handler) serve(ctx context.Context, w exchange.Writer, r *httprules.Req
 	switch path := r.URL.Path; {
 	// Authorization is the end user's in forward auth, and may be a limit's key.
 	case path == "/v1/auth" && token != "" && !httprules.HasBearer("Bearer "+header.Get(r.Header, "Headgate-Token"), token):
-		exchange.WriteProblem(w, http.StatusUnauthorized, "the gateway must send this server's --api-token in the header Headgate-Token")
+		h.refuse(w, r, http.StatusUnauthorized, "the gateway must send this server's --api-token in the header Headgate-Token")
 	case path == "/v1/auth":
 		h.options.Auth.Serve(ctx, w, r)
 	case path != "/v1/check" && path != "/v1/done":
 		exchange.WriteProblem(w, http.StatusNotFound, "this listener serves POST /v1/check, POST /v1/done and /v1/auth")
 	case token != "" && !httprules.HasBearer(header.Get(r.Header, "Authorization"), token):
 		w.Fields().Set("Www-Authenticate", "Bearer")
-		exchange.WriteProblem(w, http.StatusUnauthorized, `the call needs "Authorization: Bearer TOKEN" with this server's --api-token`)
+		h.refuse(w, r, http.StatusUnauthorized, `the call needs "Authorization: Bearer TOKEN" with this server's --api-token`)
 	case r.Method != http.MethodPost:
 		w.Fields().Set("Allow", http.MethodPost)
 		exchange.WriteProblem(w, http.StatusMethodNotAllowed, "use POST, with a JSON body")
@@ -89,19 +90,26 @@ func (h *Handler) serve(ctx context.Context, w exchange.Writer, r *httprules.Req
 		switch {
 		case !read(&s.body):
 		case path == "/v1/check":
-			h.check(ctx, w, r.Header, s)
+			h.check(ctx, w, r, s)
 		default:
-			h.done(ctx, w, s)
+			h.done(ctx, w, r, s)
 		}
 	}
 }
 
-func (h *Handler) check(ctx context.Context, w exchange.Writer, origin header.Fields, s *scratch) {
+// refuse answers a call that no rule will see, and gives it its line in the access log.
+func (h *Handler) refuse(w exchange.Writer, r *httprules.Request, status int, detail string) {
+	observe.Of(h.gate).Refuse(r.Method, r.Header, status)
+	exchange.WriteProblem(w, status, detail)
+}
+
+func (h *Handler) check(ctx context.Context, w exchange.Writer, r *httprules.Request, s *scratch) {
 	var call checkCall
-	if !s.readCall(w, &call) {
+	if err := s.decode(&call); err != nil {
+		h.refuse(w, r, http.StatusBadRequest, err.Error())
 		return
 	}
-	request := headgate.Request{Attributes: policy.Map(call.Attributes), Cost: call.Cost, Origin: origin}
+	request := headgate.Request{Attributes: policy.Map(call.Attributes), Cost: call.Cost, Origin: r.Header}
 	ticket, d := h.gate.Issue(ctx, request, milliseconds(call.TTL))
 	h.provider.For(h.gate.Policy()).SetRateLimitHeaders(w.Fields(), &d)
 	status := http.StatusOK
@@ -145,9 +153,10 @@ func appendText(b []byte, name, text string) []byte {
 
 // done answers 200 whenever calling again would be pointless, so that a client
 // can retry until it gets one.
-func (h *Handler) done(ctx context.Context, w exchange.Writer, s *scratch) {
+func (h *Handler) done(ctx context.Context, w exchange.Writer, r *httprules.Request, s *scratch) {
 	var call doneCall
-	if !s.readCall(w, &call) {
+	if err := s.decode(&call); err != nil {
+		h.refuse(w, r, http.StatusBadRequest, err.Error())
 		return
 	}
 	err := h.gate.Redeem(ctx, call.Ticket, call.usage())
@@ -159,7 +168,7 @@ func (h *Handler) done(ctx context.Context, w exchange.Writer, s *scratch) {
 	case errors.Is(err, headgate.ErrTicketExpired):
 		writeJSON(w, http.StatusOK, []byte(`{"settled":false,"reason":"expired"}`+"\n"))
 	default:
-		exchange.WriteProblem(w, http.StatusBadRequest, err.Error())
+		h.refuse(w, r, http.StatusBadRequest, err.Error())
 	}
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/headgate-go/headgate/internal/exchange"
 	"github.com/headgate-go/headgate/internal/nethttp"
 )
 
@@ -54,16 +53,7 @@ func readBody(w http.ResponseWriter, r *http.Request, into *bytes.Buffer) bool {
 	return err == nil
 }
 
-// readCall decodes the body into c. If the call is bad it answers, and returns
-// false. No answer quotes a value, which may be a secret.
-func (s *scratch) readCall(w exchange.Writer, c callBody) bool {
-	err := s.decode(c)
-	if err != nil {
-		exchange.WriteProblem(w, http.StatusBadRequest, err.Error())
-	}
-	return err == nil
-}
-
+// decode reads the body into c. No error quotes a value, which may be a secret.
 func (s *scratch) decode(c callBody) error {
 	text := bytes.TrimPrefix(s.body.Bytes(), []byte("\ufeff")) // RFC 8259 lets a reader ignore a byte order mark.
 	s.body.Next(s.body.Len() - len(text))
