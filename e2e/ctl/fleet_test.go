@@ -83,6 +83,16 @@ func TestAnIdleNodeShowsTheFleetsTotalsAndHeaviestCallersWithinFiveSeconds(t *te
 	}
 }
 
+func TestAWarningSaysOnHowManyNodesALimitLacksItsKey(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	a, b := start(t, perKeyPolicy, redis), start(t, perKeyPolicy, redis)
+	a.send(1, "/", "sk_a")
+	b.send(10, "/", "")
+	a.eventually(`Limit per-key, on 1 of 2 nodes: no request`, "status")
+	expect(t, b.ctl("status", "--node"), "Limit per-key: no request")
+}
+
 func TestFindingACallerWhoIsInNoSummary(t *testing.T) {
 	t.Parallel()
 	const limits = `

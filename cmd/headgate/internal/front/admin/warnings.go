@@ -25,6 +25,7 @@ func (a *Admin) warnings(s *Status, scope scope, state control.State) []string {
 	w := warnings{}
 	recent := recentTraffic(scope)
 	w.addTraffic(s, recent.Total)
+	w.addGaps(s, scope)
 	if recent.Degraded > 0 && !s.Node.Degraded {
 		w.add("In the last %v, %d of %d requests were decided without Redis, so their limits followed on_store_failure.",
 			recentWindow, recent.Degraded, recent.Total.Requests())
@@ -60,11 +61,29 @@ func (w *warnings) addTraffic(s *Status, recent summary.Counts) {
 			w.add("%s is down for %s.", describeBackend(b), countNodes(b.Down))
 		}
 	}
+}
+
+// addGaps says so if only some nodes have a gap, as a new one may until it meets the limit's key.
+func (w *warnings) addGaps(s *Status, scope scope) {
 	for _, l := range s.Limits {
 		for _, gap := range l.Gaps {
-			w.add("Limit %s: %s.", l.Name, gap.Detail)
+			var where string
+			if n := countWithGap(scope, l.Name, gap); n < len(scope.nodes) {
+				where = fmt.Sprintf(", on %d of %d nodes", n, len(scope.nodes))
+			}
+			w.add("Limit %s%s: %s.", l.Name, where, gap.Detail)
 		}
 	}
+}
+
+func countWithGap(scope scope, limit string, gap summary.Gap) (n int) {
+	hasGap := func(l summary.Limit) bool { return l.Name == limit && slices.Contains(l.Gaps, gap) }
+	for _, node := range scope.nodes {
+		if slices.ContainsFunc(node.Summary.Limits, hasGap) {
+			n++
+		}
+	}
+	return n
 }
 
 func (w *warnings) addRedis(s *Status, scope scope, state control.State) {
