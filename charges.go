@@ -68,6 +68,9 @@ func (c *call) addCharge(m *matchedLimit) {
 	charge.Amount = m.amount
 	charge.Least = m.least
 	charge.Shadow = m.rule.shadow
+	if m.rule.is(settling) {
+		charge.ExpectSettlement()
+	}
 	m.charge = charge
 	if c.preflight && !m.rule.countsOptions() {
 		charge.Key = c.gate.preflightKey(m.hit.Key)

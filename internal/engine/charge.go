@@ -31,6 +31,8 @@ type ChargeState struct {
 	// mayBeUndone marks one that had no time for that, so its debit may be undone.
 	postponed, mayBeUndone bool
 	waitedOut              bool // its delay has been waited out
+	// expectsSettlement means that other nodes may have refunded much of the bucket.
+	expectsSettlement bool
 	// ticket is set on a charge that Redeem returned.
 	ticket *redemption
 	// storeWait is how long Take has waited for the store. Only the first of a
@@ -40,6 +42,9 @@ type ChargeState struct {
 	slots     *slotEntry
 	waiter    *waiter
 }
+
+// ExpectSettlement says that the limit's charges are corrected when their requests end.
+func (s *ChargeState) ExpectSettlement() { s.expectsSettlement = true }
 
 // receipt says where a charge was taken from, so that it goes back there.
 // Tickets carry it.

@@ -24,6 +24,9 @@ const (
 	// fastReportDelay replaces it if the whole tolerance refills sooner than that. Such a
 	// report tells other nodes little, and each one saved is a call saved.
 	fastReportDelay = 1_750_000
+	// staleView is the age from which a snapshot may hold charges that were since refunded.
+	// The rechecks of a key that keeps being denied keep its snapshot younger.
+	staleView = 2 * denialMemory
 	// reportLead is how many round trips before its part runs out a busy key reports.
 	reportLead = 4
 	// Reports in flight take about a tenth of the store's timeout to run, at one for
@@ -40,7 +43,11 @@ func (f *fleet) part(l *Limiter) float64 { return l.params.Unreported / float64(
 // decideEventually decides a charge on the node's view, unless it must ask the store.
 func (f *fleet) decideEventually(c *Charge, now int64) {
 	e := f.lock(c.entry, c.Limiter, c.id())
-	at, decided := f.decideOnViewLocked(&c.Decision, e, c.Limiter, c.need(), now)
+	var at int64
+	var decided bool
+	if !c.expectsSettlement || !e.snapshot.Load().isStaleDenial(c.Limiter.rule, c.need(), now) {
+		at, decided = f.decideOnViewLocked(&c.Decision, e, c.Limiter, c.need(), now)
+	}
 	e.mu.Unlock()
 	c.entry = e
 	if decided {
@@ -99,6 +106,11 @@ func (snap *snapshot) view(r *bucket.Rule, unreported float64, now int64) bucket
 // looksEmpty reports, without a lock, whether the view is likely to deny n.
 func (snap *snapshot) looksEmpty(r *bucket.Rule, n need, now int64) bool {
 	return snap.view(r, 0, now).Used+n.amount > r.Capacity+n.overdraft+bucket.Epsilon
+}
+
+// isStaleDenial reports whether n would be denied on a snapshot that is no longer fresh.
+func (snap *snapshot) isStaleDenial(r *bucket.Rule, n need, now int64) bool {
+	return snap.known() && now-snap.received >= staleView && snap.looksEmpty(r, n, now)
 }
 
 // describeView describes a decision after which the bucket is as in view.
