@@ -3,6 +3,8 @@ package extproc
 import (
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -131,6 +133,7 @@ func TestObservabilityModeCountsButEnforcesNothing(t *testing.T) {
 func TestRequestsBeyondTheBoundGet503AndStreamsDoNotCount(t *testing.T) {
 	t.Parallel()
 	arrived := make(chan struct{}, 1)
+	accessLog := filepath.Join(t.TempDir(), "access.log")
 	s := startSite(t, shipped, "limits: {name: slots, concurrent: 9}", func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case "/events":
@@ -140,7 +143,7 @@ func TestRequestsBeyondTheBoundGet503AndStreamsDoNotCount(t *testing.T) {
 			arrived <- struct{}{}
 			stay(r, nil)
 		}
-	}, "--max-requests=1")
+	}, "--max-requests=1", "--access-log="+accessLog)
 	s.open("/events")
 	s.open("/events")
 	s.hold("/poll")
@@ -148,6 +151,10 @@ func TestRequestsBeyondTheBoundGet503AndStreamsDoNotCount(t *testing.T) {
 	if got := s.get("/"); got.status != 503 || got.header.Get("Retry-After") != "1" || !strings.Contains(got.body, "too many requests in flight") {
 		t.Errorf("got %+v", got)
 	}
+	nodetest.Eventually(t, "the refusal is logged", func() bool {
+		lines, _ := os.ReadFile(accessLog)
+		return strings.Contains(string(lines), `"decision":"refused"`)
+	})
 }
 
 func TestADrainLetsResponsesEnd(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/headgate-go/headgate/internal/header"
 	"github.com/headgate-go/headgate/internal/httprules"
+	"github.com/headgate-go/headgate/internal/observe"
 )
 
 // requestState is what a call knows of its request.
@@ -37,15 +38,22 @@ func (c *call) onRequestHeaders(m *message) {
 	wellFormed := c.describe(m)
 	switch {
 	case !wellFormed:
-		c.refuse(c.x.Request.Problem(http.StatusBadRequest, "the request target is malformed"))
+		c.refuseUnseen(http.StatusBadRequest, "the request target is malformed")
 	case c.overBound:
-		c.refuse(c.x.Request.Problem(http.StatusServiceUnavailable, tooManyRequests))
+		c.refuseUnseen(http.StatusServiceUnavailable, tooManyRequests)
 	case c.awaitBody():
 		c.continueRequest()
 	case c.admit():
 		c.watchUpload()
 		c.continueRequest()
 	}
+}
+
+// refuseUnseen answers a request that no rule will see, and gives it its line in the access log.
+func (c *call) refuseUnseen(status int, detail string) {
+	r := &c.x.Request
+	observe.Of(c.processor.gate).Refuse(r.Method, r.Header, status)
+	c.refuse(r.Problem(status, detail))
 }
 
 // describe fills in the exchange, and reports whether its target could be parsed.
