@@ -65,6 +65,7 @@ func TestPhrases(t *testing.T) {
 		"rate: 1/1.5s":                                "1 request per 1.5s with a burst of 1,",
 		"rate: 2M/month, unit: output_tokens":         "2,000,000 output_tokens per month (fixed window",
 		"rate: 1/s, count_status: [5xx, 429]":         "end in 429 or 5xx",
+		"rate: 1/s, key: [db, tenant]":                "The key-value gateway gives db, and answers",
 		"rate: 1/s, key: user":                        "The proxy does not give user",
 		"rate: 1/s, match: {ip: [192.0.2.1, '::/8']}": "ip is 192.0.2.1 or in ::/8",
 		"rate: 1/s, match: {n: [1,2,3,4,5,6,7,8,9]}":  "n is one of 9 values",

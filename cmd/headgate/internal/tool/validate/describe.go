@@ -234,6 +234,9 @@ func (d *description) hotKeys(rules []policy.HotKey) {
 	}
 }
 
+// commandAttributes are those that the key-value gateway gives and the proxy does not.
+var commandAttributes = []string{"user", "client", "db", "command", "subcommand", "kind", "key"}
+
 func (d *description) requests(s policy.Spec, reads []string) {
 	d.heading("Requests and responses")
 	if len(s.TrustedProxies) > 0 {
@@ -251,8 +254,13 @@ func (d *description) requests(s policy.Spec, reads []string) {
 	if fields := slices.DeleteFunc(slices.Clone(reads), isNotField); len(fields) > 0 {
 		d.line(1, "Bodies are read for %s, up to --max-body. Forward auth sees no body.", series(fields, "and"))
 	}
-	if own := slices.DeleteFunc(reads, httpAttribute.MatchString); len(own) > 0 {
-		d.line(1, "The proxy does not give %s: only the decision API, Envoy or Go code can.", series(own, "or"))
+	own := slices.DeleteFunc(reads, httpAttribute.MatchString)
+	if len(own) > 0 {
+		d.line(1, "The proxy does not give %s: the decision API, Envoy or Go code can.", series(own, "or"))
+	}
+	isNotOfCommands := func(name string) bool { return !slices.Contains(commandAttributes, name) }
+	if given := slices.DeleteFunc(own, isNotOfCommands); len(given) > 0 {
+		d.line(1, "The key-value gateway gives %s, and answers THROTTLED for 429 and OVERLOADED for 503.", series(given, "and"))
 	}
 	if s.CORS != nil {
 		d.line(1, "Only pages on %s can read denials, and may send credentials.", series(s.CORS.Origins, "or"))
