@@ -83,7 +83,7 @@ soak: redis ## Ten minutes of mixed load, reloads and faults
 	@$(call tagged,soak) -v -timeout 20m
 
 bench: redis ## Measure Headgate beside its peers; BENCH=regexp picks rows
-	@scripts/need.sh nginx wrk
+	@scripts/need.sh nginx wrk nutcracker
 	cd bench && $(GO) test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 60m .
 	$(if $(BENCH),,mkdir -p bin && cd bench && $(GO) run ./overload -plot ../bin/overload.png)
 

@@ -112,3 +112,11 @@ func Peek(fd uintptr, p []byte) (int, error) {
 	}
 	return c.n, nil
 }
+
+// Send writes as much of p, which must not be empty, as a socket takes at once.
+// It leaves a failure for the next Write to report.
+func Send(fd uintptr, p []byte) (written int) {
+	c := call{p: p}
+	c.transfer(syscall.SYS_SENDTO, fd, syscall.MSG_NOSIGNAL)
+	return c.n
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/kv/backend"
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/kv/resp"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/quicksocket"
 )
 
 const (
@@ -51,11 +52,11 @@ type session struct {
 
 func newSession(server *Server, socket net.Conn) *session {
 	c := &server.config
-	s := &session{server: server, socket: socket, direct: newDirectSocket(socket)}
+	s := &session{server: server, socket: quicksocket.New(socket), direct: newDirectSocket(socket)}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.replies.init(s)
 	if c.TLS != nil {
-		s.socket = tls.Server(socket, c.TLS)
+		s.socket = tls.Server(s.socket, c.TLS)
 	} else {
 		s.replies.direct = s.direct
 	}

@@ -5,6 +5,8 @@ package kv
 import (
 	"net"
 	"syscall"
+
+	"github.com/headgate-go/headgate/cmd/headgate/internal/quicksocket"
 )
 
 // directSocket is a client's TCP connection, with operations that never wait.
@@ -23,7 +25,7 @@ func newDirectSocket(conn net.Conn) *directSocket {
 		d.raw, _ = socket.SyscallConn() // without it, writes take the slower way
 	}
 	d.write = func(fd uintptr) bool {
-		d.written, _ = syscall.Write(int(fd), d.pending) // the next, ordinary write reports a failure
+		d.written = quicksocket.Send(fd, d.pending)
 		return true
 	}
 	return d
@@ -37,14 +39,14 @@ func (d *directSocket) tryWrite(p []byte) int {
 		_ = d.raw.Write(d.write)
 	}
 	d.pending = nil
-	return max(d.written, 0)
+	return d.written
 }
 
 // hungUp reports whether the client has closed the connection, and left nothing unread.
 func (d *directSocket) hungUp() (gone bool) {
 	if d.raw != nil {
 		_ = d.raw.Control(func(fd uintptr) {
-			n, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
+			n, err := quicksocket.Peek(fd, make([]byte, 1))
 			gone = n == 0 && err == nil || err == syscall.ECONNRESET || err == syscall.ETIMEDOUT
 		})
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/headgate-go/headgate/cmd/headgate/internal/front/kv/resp"
+	"github.com/headgate-go/headgate/cmd/headgate/internal/quicksocket"
 )
 
 const (
@@ -226,6 +227,7 @@ func (c *Conn) Expired() bool { return errors.Is(context.Cause(c.life), errIdle)
 func (c *Conn) run() {
 	socket, err := c.connect()
 	if err == nil {
+		socket = quicksocket.New(socket)
 		go c.write(socket)
 		err = c.read(socket)
 	}
