@@ -83,6 +83,11 @@ func (b *backlog) forgive() {
 	b.trend = 0
 }
 
+// growing is false of a backlog that one interval's admissions would clear. Closed-loop
+// clients of a fast backend can make such a one come and go, and all are soon served.
 func (b *backlog) growing() bool {
+	if b.level < b.pace {
+		return false
+	}
 	return b.jumps >= floodIntervals || b.trend > steadyTrend || b.level > growthRatio*b.reference+2*math.Sqrt(b.reference)+1
 }
