@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/headgate-go/headgate/internal/observe"
+	"github.com/headgate-go/headgate/policy"
 )
 
 // This file fills in a call's record, for the access log and the tracer. A call has
@@ -53,10 +54,17 @@ func (c *call) recordDecision(d *Decision, calls ...*call) {
 		r.HotKeyRule = c.rules.hot[c.class.HotKey].Name
 	}
 	for _, part := range calls {
+		if slices.ContainsFunc(part.class.Limits, part.isKeyedOnPath) {
+			r.Path = r.Path[:0]
+		}
 		for i := range part.limits {
 			c.recordLimit(&part.limits[i])
 		}
 	}
+}
+
+func (c *call) isKeyedOnPath(hit policy.Hit) bool {
+	return slices.Contains(c.rules.limits[hit.Limit].Key, "path")
 }
 
 func (c *call) recordLimit(m *matchedLimit) {
@@ -75,9 +83,6 @@ func (c *call) recordLimit(m *matchedLimit) {
 		l.Decision = observe.ShadowDenied
 	default:
 		l.Decision = observe.Denied
-	}
-	if slices.Contains(m.rule.Key, "path") {
-		c.record.Path = c.record.Path[:0]
 	}
 	c.record.Limits = append(c.record.Limits, l)
 }

@@ -103,7 +103,7 @@ priorities: [{class: low, match: {method: DELETE, path: "/reset/{token}"}}]
 limits:
   - {name: keys, key: [header.x-api-key, host], rate: 100/s}
   - {name: users, match: {path: "/users/{id}/*"}, key: path.id, rate: 100/s}
-  - {name: files, match: {path: /files/*}, key: path, rate: 100/s}`
+  - {name: files, match: {path: /files/*}, key: path, rate: 100/s, overrides: [{match: {path: /files/free/*}, unlimited: true}]}`
 
 // secretivePaths are sent under secretivePolicy, with what may be said of each.
 var secretivePaths = map[string]string{
@@ -115,6 +115,7 @@ var secretivePaths = map[string]string{
 	"/users%5CSECRET":                 "/users/{id}/*",
 	"/reset/SECRET":                   "/reset/{token}",
 	"/files/SECRET":                   "",
+	"/files/free/SECRET":              "",
 	"/shop;jsessionid=SECRET":         "/shop",
 	"/%22%0A%1B%5B2J%C2%9B%FF":        `/"%0A%1B[2J%C2%9B%FF`,
 }
@@ -130,6 +131,7 @@ func TestTheLogHoldsNoKeyValueAndNoQuery(t *testing.T) {
 	n := startLogging(t, secretivePolicy)
 	sendSecrets(t, n.Proxy)
 	send(t, n.API+"/v1/check", `{"attributes": {"path": "/users/%53ECRET/x?SECRET", "host": "SECRET"}}`)
+	send(t, n.API+"/v1/check", `{"attributes": {"path": "https://ann:SECRET@api.example/users/SECRET"}}`)
 	lines, text := n.lines()
 	if strings.Contains(text, "ECRET") || strings.Contains(text, "127.0.0.1") {
 		t.Errorf("got %s", text)

@@ -95,6 +95,9 @@ func (x *Redactor) Describe(r *Record, a policy.Attributes, h header.Fields) {
 
 // mask returns path without its query, its ;parameters and what rules capture.
 func (x *Redactor) mask(r *Record, a policy.Attributes, path string) string {
+	if strings.Contains(path, "://") && !strings.HasPrefix(path, "/") {
+		return "" // A program has given a whole URL, which no pattern would mask.
+	}
 	if end := strings.IndexAny(path, "?#;"); end >= 0 {
 		path = path[:end]
 	}
