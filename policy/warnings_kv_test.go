@@ -17,7 +17,7 @@ func TestWarningsForTheKeyValueGateway(t *testing.T) {
 		`{cmd: KEYS}`:               "did you mean command?",
 		`{command: GET, keys: "*"}`: "did you mean key?",
 	} {
-		p, err := policy.Parse("policy.yaml", []byte("limits: [{name: a, rate: 0/s, match: " + match + "}]"))
+		p, err := policy.Parse("policy.yaml", []byte("limits: [{name: a, rate: 0/s, match: "+match+"}]"))
 		if err != nil {
 			t.Fatal(err)
 		}

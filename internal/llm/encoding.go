@@ -5,6 +5,7 @@ import (
 	"compress/flate"
 	"compress/gzip"
 	"compress/zlib"
+	"errors"
 	"io"
 	"iter"
 	"strings"
@@ -109,7 +110,7 @@ func (g *gzipMembers) Read(p []byte) (int, error) {
 	}
 	g.member.Multistream(false)
 	n, err := g.member.Read(p)
-	g.ended = err == io.EOF
+	g.ended = errors.Is(err, io.EOF)
 	if g.ended {
 		return n, nil
 	}

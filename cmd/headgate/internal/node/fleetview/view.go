@@ -17,6 +17,7 @@ package fleetview
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -238,9 +239,7 @@ func readReport(stored store.Stored, now time.Time, skew time.Duration) (report,
 
 // adoptLocked keeps new reports, forgets old ones, and adds up the recent samples.
 func (v *View) adoptLocked(reports map[string]report, now time.Time) {
-	for id, r := range reports {
-		v.reports[id] = r
-	}
+	maps.Copy(v.reports, reports)
 	samples := [][]summary.Sample{v.recent}
 	for id, r := range v.reports {
 		if now.Sub(r.written) > store.SummaryLife {

@@ -222,7 +222,7 @@ func (r *Response) Read(p []byte) (int, error) {
 	}
 	n, err := r.body.Read(p)
 	switch {
-	case err != io.EOF: //nolint:errorlint // Readers return it as it is.
+	case err != io.EOF:
 	case r.parsed != nil:
 		r.Trailer = r.parsed.Trailer
 	default:

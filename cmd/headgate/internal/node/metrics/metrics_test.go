@@ -75,7 +75,8 @@ func TestEveryMetricIsWellFormedAndDocumented(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer router.Close()
-	s := Sources{Gate: newGate(t), Reloads: new(Reloads), Proxy: proxy.New(proxy.Config{Upstreams: router, Logger: slog.Default()}), Fleet: store.Unwrap(redis).(store.Fleet)}
+	gate := newGate(t)
+	s := Sources{Gate: gate, Reloads: new(Reloads), Proxy: proxy.New(proxy.Config{Gate: gate, Upstreams: router, Logger: slog.Default()}), Fleet: store.Unwrap(redis).(store.Fleet)}
 	var text string
 	redistest.Await(t, "the node counts itself", func() bool {
 		text = scrape(s)

@@ -206,7 +206,7 @@ func (c *Conn) connect() (net.Conn, error) {
 	defer timeout.Stop()
 	began := time.Now()
 	socket, err := l.store.deployment.Connect(c.life, c.Addr)
-	c.server.note(err, c.life)
+	c.server.note(c.life, err)
 	if err != nil {
 		return nil, err
 	}

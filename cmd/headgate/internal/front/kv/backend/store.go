@@ -71,7 +71,7 @@ type server struct {
 }
 
 // note records an attempt to connect, unless the gateway itself gave up on it.
-func (s *server) note(err error, life context.Context) {
+func (s *server) note(life context.Context, err error) {
 	if !errors.Is(context.Cause(life), errClosed) {
 		s.down.Store(err != nil)
 	}
