@@ -152,6 +152,7 @@ func timePaced(b *testing.B, perSecond int, d decide) func() figures {
 		start := time.Now()
 		timeAt := func(due time.Duration, d decide) float64 {
 			for time.Since(start) < due {
+				continue // A sleep would be too coarse.
 			}
 			began := time.Since(start)
 			allowed := d("user:00000042")

@@ -2,7 +2,6 @@ package bench
 
 import (
 	"fmt"
-	"iter"
 	"math/bits"
 	"math/rand/v2"
 	"runtime"
@@ -58,15 +57,6 @@ func zipf(keys int) workload {
 	return newWorkload(keys, lengthFor(keys), func() int { return int(z.Uint64()) })
 }
 
-// workloads yields each kind by name, made only if it is wanted.
-func workloads(keys int) iter.Seq2[string, func() workload] {
-	return func(yield func(string, func() workload) bool) {
-		_ = yield("hot", oneKey) &&
-			yield("zipf", func() workload { return zipf(keys) }) &&
-			yield("uniform", func() workload { return uniform(keys) })
-	}
-}
-
 // A path is the answer that a race is about, and a limit that always gives it: a
 // burst, of which one unit comes back in each refill.
 type path struct {
@@ -76,12 +66,9 @@ type path struct {
 	allowed bool
 }
 
-// These limits refill one unit a minute, so that no bucket fills up and is dropped.
-var (
-	// The burst is the largest whose refill time fits in every peer's nanoseconds.
-	allowPath = path{"allow", 100_000_000, time.Minute, true}
-	denyPath  = path{"deny", 1, time.Minute, false}
-)
+// allowPath refills one unit a minute, so that no bucket fills up and is dropped. Its
+// burst is the largest whose refill time fits in every peer's nanoseconds.
+var allowPath = path{"allow", 100_000_000, time.Minute, true}
 
 // decide asks a limiter about one request.
 type decide func(key string) (allowed bool)

@@ -147,9 +147,25 @@ func (e *envoy) forward(ctx context.Context, cancel context.CancelCauseFunc, f *
 			return nil, err
 		}
 		out.ContentLength = contentLength(out.Header)
-		out.Trailer = r.Trailer
+		out.Body = trailedBody{out.Body, r, out.Trailer}
 	}
 	return e.transport.RoundTrip(out)
+}
+
+// trailedBody passes on a request's trailer at its end. Until then the filter may write to it.
+type trailedBody struct {
+	io.ReadCloser
+	from *http.Request
+	to   http.Header
+}
+
+func (b trailedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if errors.Is(err, io.EOF) && b.to != nil {
+		clear(b.to)
+		maps.Copy(b.to, b.from.Trailer)
+	}
+	return n, err
 }
 
 func contentLength(h http.Header) int64 {

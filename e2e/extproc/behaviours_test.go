@@ -365,6 +365,7 @@ func coalescing(t *testing.T, f front) {
 		w.Header().Set("Content-Length", fmt.Sprint(len(page)))
 		_, _ = io.WriteString(w, page)
 	})
+	s.expect("/", 200) // The read that finds the key hot is not shared.
 	collapsed := 0
 	for _, got := range s.getAtOnce("/", 30) {
 		if got.body != page {
@@ -372,7 +373,7 @@ func coalescing(t *testing.T, f front) {
 		}
 		collapsed += strings.Count(got.header.Get("Cache-Status"), "collapsed")
 	}
-	if reads.Load() > 2 || collapsed == 0 { // The read that finds the key hot is not shared.
+	if reads.Load() > 2 || collapsed == 0 {
 		t.Errorf("%d reads of the backend, and %d answers were coalesced", reads.Load(), collapsed)
 	}
 }

@@ -102,7 +102,7 @@ func TestAnEnvoyThatWillNotWaitIsNamed(t *testing.T) {
 		c.Filter.MessageTimeout = durationpb.New(time.Second)
 		c.Filter.MaxMessageTimeout = nil
 	}, "limits: {name: paced, key: path, rate: 3/min, burst: 1, max_delay: 1m}", nil)
-	for _, path := range strings.Split("abcdefghijkl", "") {
+	for path := range strings.SplitSeq("abcdefghijkl", "") {
 		s.expect("/"+path, 200)
 		s.hold("/" + path)
 	}

@@ -67,12 +67,8 @@ func goRedisPipelinesAndScans(t *testing.T, v *visit, c redis.UniversalClient) {
 		expect[string](t, keys[i])(read.Result())
 	}
 
-	var found []string
 	scan := c.Scan(ctx, 0, pattern, 100).Iterator()
-	for scan.Next(ctx) {
-		found = append(found, scan.Val())
-	}
-	slices.Sort(found)
+	found := slices.Sorted(scan.Vals(ctx))
 	expect[[]string](t, fmt.Sprint(slices.Sorted(slices.Values(keys))))(slices.Compact(found), scan.Err())
 	if !v.cluster {
 		expect[[]any](t, fmt.Sprint(keys))(c.MGet(ctx, keys...).Result())

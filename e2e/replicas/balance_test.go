@@ -30,7 +30,10 @@ func TestReplicaTwentyTimesSlowerGetsUnderAQuarterOfTheFastOnesTraffic(t *testin
 func TestReplicaThatFailsFastAttractsNoTraffic(t *testing.T) {
 	t.Parallel()
 	for name, fail := range map[string]func(http.ResponseWriter, *http.Request) bool{
-		"503":     func(w http.ResponseWriter, _ *http.Request) bool { w.WriteHeader(503); return true },
+		"503": func(w http.ResponseWriter, _ *http.Request) bool {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return true
+		},
 		"hang-up": func(http.ResponseWriter, *http.Request) bool { panic(http.ErrAbortHandler) },
 	} {
 		t.Run(name, func(t *testing.T) {
