@@ -27,14 +27,21 @@
 //
 // # Map of the source
 //
-//	call.go                        a request's whole path
-//	match.go, charges.go           from the policy's matches to charges on buckets
-//	describe.go, decision.go       from the charges' outcomes to a Decision
-//	usage.go, cost.go, estimate.go what a request costs, before and after its work
-//	provisional.go, pending.go     debits that may be refunded, and who waits for them
-//	rules.go, quota.go             a policy made ready to enforce
-//	controls.go, follow.go         changes made at run time
-//	stats.go, gaps.go              counters, and limits that enforce nothing
+//	call.go, call_state.go, pass.go        a request's whole path, and what it holds
+//	do.go, check.go, ticket.go             the same with hot keys, unsettled, or settled elsewhere
+//	together.go                            several calls that are admitted as one
+//	identify.go, needs.go                  waiting for tokens and lookups, and which bodies to read
+//	match.go, charges.go                   from the policy's matches to charges on buckets
+//	describe.go, decision.go               from the charges' outcomes to a Decision
+//	usage.go, cost.go, estimate.go         what a request costs, before and after its work
+//	tokens.go                              the same for a language model's tokens
+//	provisional.go, pending.go             debits that may be refunded, and who waits for them
+//	rules.go, quota.go, rate_from.go       a policy made ready to enforce
+//	shedding.go, upstream.go, backends.go  a shedder for each group, upstream and backend
+//	controls.go, follow.go                 changes made at run time
+//	explain.go, balance.go, key_usage.go   reading a caller's buckets without spending
+//	stats.go, gaps.go                      counters, and limits that enforce nothing
+//	observe.go                             a call's record, for the access log and traces
 //
 // Requests read the rules through one atomic pointer, and never take the gate's mutex.
 package headgate

@@ -3,6 +3,7 @@
 //
 //	store.go             an Op on one bucket, and the Backend that runs it
 //	fleet.go             what operators need from a Backend: nodes, shards, changes
+//	summaries.go         how nodes show each other their traffic
 //	memory.go            the memory store: sharded tables of cells (table.go)
 //	room.go              what it does at its bound on keys
 //	rules.go             how it converts a bucket whose limit has changed

@@ -1,10 +1,11 @@
 // Package metrics shows a node to Prometheus.
 //
 // Every figure is read from its owner at a scrape, so a request pays nothing for
-// it. Labels name limits, rules, groups, classes, shards and zones, and never a key, so
-// no traffic adds a series, and no metric can say who was limited.
+// it. Labels name limits, rules, groups, classes, issuers, lookups, servers and zones,
+// and never a key, so no traffic adds a series, and no metric can say who was limited.
 //
-// metrics.go is the collector. series.go defines the metrics.
+// metrics.go is the collector. series.go defines the metrics, except for those of
+// access_log.go, callers.go, kv.go and upstreams.go.
 package metrics
 
 import (

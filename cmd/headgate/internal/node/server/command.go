@@ -1,7 +1,8 @@
 // Package server is `headgate serve`: it joins one Gate and its fronts to a node.
 //
-// command.go has the flags, server.go opens the Gate and reloads
-// its policy, proxy.go sets up the upstreams, and listeners.go puts each front on its listener. Only the policy
+// command.go has the flags, server.go opens the Gate and reloads its policy, and
+// listeners.go puts each front on its listener. proxy.go sets up the upstreams, kv.go
+// the key-value gateway, and observer.go the access log and traces. Only the policy
 // and the certificates change while it runs; other settings need a restart.
 package server
 

@@ -1,8 +1,8 @@
 // Package ctl is the command-line client of the admin API.
 //
-// command.go, fleet.go and backup.go have the subcommands, client.go calls the API,
-// and the print files lay its answers out on the page of page.go. It talks to one
-// node, never to Redis, and sees the fleet through that node.
+// command.go, fleet.go, usage.go and backup.go have the subcommands, client.go calls
+// the API, and the print files lay its answers out on the page of page.go. It talks to
+// one node, never to Redis, and sees the fleet through that node.
 package ctl
 
 import (
