@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../../deploy/policy.schema.json
 #
-# A gateway to a language model. The upstream ends each answer with a header or
-# trailer such as
+# A gateway to a language model. Tokens are read from the usage in answers like
+# OpenAI's and Anthropic's. Any other upstream can send a header or trailer such as
 #   Headgate-Units: input_tokens=900, output_tokens=40
 # A caller of the decision API states the amounts in `cost` instead.
 version: 1

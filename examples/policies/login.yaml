@@ -8,7 +8,7 @@ headers: none # do not tell a guesser how many tries are left
 
 limits:
   # Many passwords against one account, from anywhere. Keys are compared exactly:
-  # if Alice and alice are one account, accept only one spelling in the path.
+  # if Alice and alice are one account, add ignore_case: true.
   - &failures
     name: failures-per-account
     match: {method: POST, path: "/accounts/{account}/login"}
