@@ -257,3 +257,31 @@ func TestNewRateAppliesFromTheReloadOnwards(t *testing.T) {
 		})
 	}
 }
+
+func TestAnOverrideOnAModelOrACommandCountsApart(t *testing.T) {
+	const rules = `
+limits:
+  - name: daily
+    key: user
+    rate: 1000/day
+    overrides:
+      - {match: {command: KEYS}, rate: 2/day}
+      - {match: {body.model: large}, rate: 2/day}
+      - {match: {kind: write}, rate: 2/day}
+      - {match: {kind: trial}, rate: 2/day}`
+	onBothStores(t, rules, func(t *testing.T, g *rig) {
+		allowed := func(attribute string) bool {
+			pass, d := g.Enter(t.Context(), headgate.Request{Attributes: attributes("user=ann " + attribute)})
+			pass.Done(headgate.Usage{})
+			return d.Allowed
+		}
+		for range 3 {
+			allowed("command=GET")
+		}
+		for attribute, want := range map[string]bool{"command=KEYS": true, "body.model=large": true, "kind=write": true, "kind=trial": false} {
+			if allowed(attribute) != want {
+				t.Errorf("the first request with %s: allowed = %t", attribute, !want)
+			}
+		}
+	})
+}

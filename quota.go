@@ -103,14 +103,22 @@ func (r *limitRule) newQuota(c limit.Config, l *engine.Limiter) *quota {
 // namesRoute reports whether m looks at what a request asks for. An attribute of
 // the limit's key does not count: it is the same for all of a bucket's requests.
 func (r *limitRule) namesRoute(m policy.Match) bool {
-	for name := range m {
+	for name, patterns := range m {
 		name = policy.CanonicalName(name)
-		switch kind, _, _ := strings.Cut(name, "."); kind {
-		case "method", "host", "path", "query", "grpc", "priority":
-			if !slices.Contains(r.Key, name) {
-				return true
-			}
+		if describesRequest(name, patterns) && !slices.Contains(r.Key, name) {
+			return true
 		}
+	}
+	return false
+}
+
+func describesRequest(attribute string, patterns []string) bool {
+	family, _, _ := strings.Cut(attribute, ".")
+	switch family {
+	case "method", "host", "path", "query", "body", "grpc", "priority", "command", "subcommand", "key":
+		return true
+	case "kind": // A program may have its own attribute of that name, for a kind of caller.
+		return slices.ContainsFunc(patterns, func(p string) bool { return slices.Contains([]string{"read", "write", "other"}, strings.ToLower(p)) })
 	}
 	return false
 }
