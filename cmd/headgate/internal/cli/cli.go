@@ -27,8 +27,8 @@ import (
 )
 
 type commands struct {
-	Serve     server.Command    `cmd:"" help:"Enforce a policy: reverse proxy, decision API and Envoy rate limit service."`
-	Demo      demo.Command      `cmd:"" help:"Watch Headgate handle four kinds of bad traffic, with no set-up."`
+	Serve     server.Command    `cmd:"" help:"Enforce a policy: reverse proxy, key-value gateway, decision API and services for Envoy."`
+	Demo      demo.Command      `cmd:"" help:"Watch Headgate handle five kinds of bad traffic, with no set-up."`
 	Validate  validate.Command  `cmd:"" help:"Check a policy and explain each rule."`
 	Envoy     envoy.Command     `cmd:"" help:"Stand in for envoyproxy/ratelimit, with its files and environment."`
 	Ctl       ctl.Command       `cmd:"" help:"Inspect and control running nodes."`

@@ -144,6 +144,11 @@ func Client(caSetting, caFile, pairSetting, certFile, keyFile string) (*tls.Conf
 			return nil, fmt.Errorf("%s: %w", pairSetting, err)
 		}
 		config.Certificates = []tls.Certificate{pair}
+		// Each connection reads the files again, since they may change.
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			pair, err := tls.LoadX509KeyPair(certFile, keyFile)
+			return &pair, err
+		}
 	}
 	return config, nil
 }

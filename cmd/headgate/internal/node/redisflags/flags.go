@@ -77,11 +77,5 @@ func (f *Flags) tlsConfig() (*tls.Config, error) {
 		return nil, err
 	}
 	config.ServerName = f.RedisServerName
-	if f.RedisCert != "" { // Each connection reads the files again, since they may change.
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			pair, err := tls.LoadX509KeyPair(f.RedisCert, f.RedisKey)
-			return &pair, err
-		}
-	}
 	return config, nil
 }

@@ -61,12 +61,6 @@ func (f *KVFlags) tlsConfig() (*tls.Config, error) {
 		return nil, err
 	}
 	config.ServerName = f.ServerName
-	if f.Cert != "" { // Each connection reads the files again, since they may change.
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			pair, err := tls.LoadX509KeyPair(f.Cert, f.Key)
-			return &pair, err
-		}
-	}
 	return config, nil
 }
 

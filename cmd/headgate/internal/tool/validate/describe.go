@@ -223,7 +223,9 @@ func (d *description) hotKeys(rules []policy.HotKey) {
 			h.Name, count(h.Threshold.N, "reads"), period(h.Threshold.Per), h.TTL, humanize.IBytes(uint64(h.MaxBytes)))
 		d.mode(2, h.Mode)
 		d.line(2, "Applies to %s.", d.selection(h.Match, h.Unless, "all other requests"))
-		if h.Shared {
+		if h.Match["key"] != nil || h.Match["command"] != nil {
+			d.line(2, "The key-value gateway keeps a reply for at most 1s, and never shares it between users.")
+		} else if h.Shared {
 			d.line(2, "Callers with the same credentials share an answer, and all callers share one that the upstream marks public.")
 		} else {
 			d.line(2, "Only requests with the same %s, and the same credentials, share an answer.", series(h.Key, "and"))
