@@ -36,11 +36,11 @@ trusted_proxies: 127.0.0.1
 priorities: [{class: low, match: {path: /scan}}]
 costs: [{base: 1, per_row: 0.1, per_kib: 0.25, per_ms: 0.02}]
 limits:
-  - {name: per-address, key: ip, rate: 20/5s, algorithm: fixed_window}
+  - {name: per-address, unless: {command: "*"}, key: ip, rate: 20/5s, algorithm: fixed_window}
   - {name: per-key, key: header.x-api-key, rate: %d/s}
   - {name: budget, key: header.x-api-key, rate: 1000/s, unit: request_units}
   - {name: tokens, key: user, rate: 100/5s, unit: tokens, expected_keys: 1000}
-  - {name: jobs, key: user, concurrent: 2}
+  - {name: jobs, unless: {command: "*"}, key: user, concurrent: 2}
   - {name: logins, match: {path: /login}, key: query.account, rate: 3/5s, algorithm: sliding_window, count_status: 401, on_store_failure: deny}
   - {name: trial-%d, key: header.x-api-key, rate: 10/s, mode: shadow, consistency: exact}
   - {name: eventually, key: header.x-api-key, rate: 500/s, consistency: eventual}
