@@ -3,6 +3,7 @@
 package kv
 
 import (
+	"errors"
 	"net"
 	"syscall"
 
@@ -47,7 +48,7 @@ func (d *directSocket) hungUp() (gone bool) {
 	if d.raw != nil {
 		_ = d.raw.Control(func(fd uintptr) {
 			n, err := quicksocket.Peek(fd, make([]byte, 1))
-			gone = n == 0 && err == nil || err == syscall.ECONNRESET || err == syscall.ETIMEDOUT
+			gone = n == 0 && err == nil || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ETIMEDOUT)
 		})
 	}
 	return gone

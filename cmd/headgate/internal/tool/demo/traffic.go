@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -70,17 +71,18 @@ func (t *results) add(o outcome, latency time.Duration) {
 
 // String accounts for every request sent.
 func (t *results) String() string {
-	text := fmt.Sprintf("%5d sent, %5d served", t.sent, t.counts[served])
+	var text strings.Builder
+	fmt.Fprintf(&text, "%5d sent, %5d served", t.sent, t.counts[served])
 	if len(t.latencies) > 0 {
 		slices.Sort(t.latencies)
-		text += fmt.Sprintf(" (p95 %d ms)", t.latencies[len(t.latencies)*95/100].Milliseconds())
+		fmt.Fprintf(&text, " (p95 %d ms)", t.latencies[len(t.latencies)*95/100].Milliseconds())
 	}
 	for o := limited; o < outcomes; o++ {
 		if t.counts[o] > 0 {
-			text += fmt.Sprintf(", %d %s", t.counts[o], t.labels[o])
+			fmt.Fprintf(&text, ", %d %s", t.counts[o], t.labels[o])
 		}
 	}
-	return text
+	return text.String()
 }
 
 // clients send streams to the proxy and to the key-value gateway.
