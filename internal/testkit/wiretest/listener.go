@@ -42,10 +42,12 @@ func (*Listener) Addr() net.Addr { return &net.TCPAddr{} }
 //
 // The client hangs up only when the server waits for more of a request, so nobody
 // has to wait for a timeout. A read of one byte is taken for a server's watch for a
-// departing client, and to that the client stays.
+// departing client, and to that the client stays for five seconds. (net/http also reads
+// one byte when it looks for HTTP/2's preface in a scrap that is one byte too short.)
 func (l *Listener) Exchange(peer string, text []byte, piece int) []byte {
 	client, server := net.Pipe()
 	defer client.Close()
+	defer time.AfterFunc(5*time.Second, func() { client.Close() }).Stop()
 	c := &scriptedConn{Conn: server, peer: netip.MustParseAddrPort(peer), unread: text, piece: piece, closed: make(chan struct{})}
 	l.conns <- c
 	<-c.closed

@@ -9,6 +9,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -86,6 +87,10 @@ func describeResponse(from *bufio.Reader, method string) (status int, text strin
 	}
 	if method != http.MethodHead {
 		res.Header.Del("Content-Length")
+	}
+	// ReverseProxy announces a trailer's names in a map's order.
+	for i, line := range res.Header["Trailer"] {
+		res.Header["Trailer"][i] = strings.Join(slices.Sorted(strings.SplitSeq(line, ", ")), ", ")
 	}
 	if len(res.Header["Date"]) > 0 {
 		res.Header.Set("Date", "some")
